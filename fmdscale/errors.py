@@ -1,0 +1,17 @@
+"""Expected failures. The command line prints these without a traceback."""
+
+
+class FmdscaleError(Exception):
+    """The base of every error that fmdscale raises on purpose."""
+
+
+class InputError(FmdscaleError, ValueError):
+    """An argument or a source file cannot be used."""
+
+
+class StoreError(FmdscaleError):
+    """A store is damaged, unfinished, or holds something that must not be overwritten."""
+
+
+class ClusterError(FmdscaleError):
+    """The cluster cannot be reached, or lacks what the work needs."""

@@ -1,0 +1,1 @@
+"""Numpy and numba on frames. Nothing here knows of xarray, dask or files."""

@@ -1,0 +1,89 @@
+"""BM3D (Dabov, Foi, Katkovnik and Egiazarian 2007), with a variance for each coefficient."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fmdscale.errors import InputError
+from fmdscale.kernels.collaborative import GROUP, filter_groups
+from fmdscale.kernels.denoiser import Denoiser
+from fmdscale.kernels.filters import box_mean
+from fmdscale.kernels.matching import match_blocks
+from fmdscale.kernels.noise_model import in_basis, neighbour_correlation
+from fmdscale.kernels.transforms import BLOCK, HAAR
+from fmdscale.kernels.types import Array, Floats, as_floats
+
+
+class _Profile(NamedTuple):
+    first_radius: int
+    second_radius: int | None  # None: keep the first stage's matches
+    sparse: bool
+
+
+_PROFILES = {"default": _Profile(19, 14, sparse=False), "fast": _Profile(9, None, sparse=True)}
+
+
+class _Settings(NamedTuple):
+    mean_threshold: float  # in standard deviations, for a group's mean block
+    threshold: float
+    mean_wiener: float  # times the variance
+    wiener: float
+    # Matching on the basic estimate alone favours overlapping blocks, whose noise does not average out.
+    noise_in_guide: float
+    whitening: float  # share of the 3x3 mean that is taken from the guide
+
+
+# Correlated noise has few degrees of freedom in a block, so matching finds blocks with like noise,
+# which then passes for signal. Matching on a whitened guide and shrinking harder gains about 2 dB.
+_WHITE = _Settings(2.75, 2.75, 0.85, 0.85, 0.3, 0.0)
+_CORRELATED = _Settings(4.6, 3.2, 3.0, 1.5, 0.55, 0.85)
+_CORRELATIONS = (0.04, 0.5)  # of neighbours, at which each holds
+
+_LEAST_VARIANCE = 1e-4
+
+
+def _settings(spectrum: Array) -> _Settings:
+    correlation = neighbour_correlation(spectrum)
+    return _Settings(
+        *(
+            float(np.interp(correlation, _CORRELATIONS, ends))
+            for ends in zip(_WHITE, _CORRELATED, strict=True)
+        )
+    )
+
+
+def _whiten(image: Floats, settings: _Settings) -> Floats:
+    return image - settings.whitening * box_mean(image, 3) if settings.whitening else image
+
+
+@dataclass(frozen=True)
+class Bm3d(Denoiser):
+    """``profile="fast"`` searches less far and only once, and filters every other group."""
+
+    profile: str = "default"
+
+    multiple = 16
+
+    def __post_init__(self) -> None:
+        if self.profile not in _PROFILES:
+            raise InputError(f"bm3d has no profile {self.profile!r}. Choose from: {', '.join(_PROFILES)}.")
+
+    @property
+    def reach(self) -> int:
+        first, second, _ = _PROFILES[self.profile]
+        return 2 * first + 2 * (second or first) + 2 * BLOCK
+
+    def denoise(self, tile: Floats, prepared: Array) -> Floats:
+        radius, second_radius, sparse = _PROFILES[self.profile]
+        spectrum, settings = np.maximum(prepared, _LEAST_VARIANCE).T, _settings(prepared)
+        thresholds = np.array([settings.mean_threshold, settings.threshold], np.float32) ** 2
+        strengths = np.array([settings.mean_wiener, settings.wiener], np.float32)
+
+        matches = match_blocks(_whiten(tile, settings), radius, GROUP)
+        in_haar = as_floats(in_basis(spectrum, HAAR))
+        basic = filter_groups(tile, tile, matches, radius, in_haar, thresholds, False, sparse)
+        if second_radius:
+            guide = basic + settings.noise_in_guide * _whiten(tile - basic, settings)
+            radius, matches = second_radius, match_blocks(guide, second_radius, GROUP)
+        return filter_groups(tile, basic, matches, radius, as_floats(spectrum), strengths, True, sparse)

@@ -1,0 +1,67 @@
+"""Giving a denoised frame back its local brightness.
+
+Real variance is not exactly linear in the mean, so the VST leaves a bias of a percent or two. What
+a denoiser removes should have no coarse structure: any that it has is added back.
+"""
+
+import numpy as np
+
+from fmdscale.kernels.jit import kernel
+from fmdscale.kernels.types import Array, Floats
+
+_CELL = 16
+
+
+@kernel
+def _cell_residuals(noisy: Floats, denoised: Floats) -> tuple[Array, Array]:
+    height, width = noisy.shape
+    sums = np.zeros((-(-height // _CELL), -(-width // _CELL)))
+    counts = np.zeros_like(sums)
+    line, valid = np.empty(width, np.float32), np.empty(width, np.float32)
+    for row in range(len(sums)):
+        line[:], valid[:] = 0, 0
+        for y in range(row * _CELL, min((row + 1) * _CELL, height)):
+            for x in range(width):
+                residual = noisy[y, x] - denoised[y, x]
+                finite = np.isfinite(residual)
+                line[x] += residual if finite else np.float32(0)
+                valid[x] += np.float32(finite)
+        for x in range(width):
+            sums[row, x // _CELL] += line[x]
+            counts[row, x // _CELL] += valid[x]
+    return sums, counts
+
+
+@kernel
+def _add_interpolated(frame: Floats, cells: Array) -> None:
+    height, width = frame.shape
+    centres = (np.arange(cells.shape[1]) + 0.5) * _CELL - 0.5
+    lines = np.empty((len(cells), width), np.float32)
+    for row in range(len(cells)):
+        for x in range(width):
+            left = min(max((x - _CELL // 2) // _CELL, 0), len(centres) - 1)
+            along = min(max((x - centres[left]) / _CELL, 0.0), 1.0)
+            right = min(left + 1, len(centres) - 1)
+            lines[row, x] = cells[row, left] + along * (cells[row, right] - cells[row, left])
+    for y in range(height):
+        place = min(max((y + 0.5) / _CELL - 0.5, 0.0), len(cells) - 1.0)
+        above, below = lines[int(place)], lines[min(int(place) + 1, len(cells) - 1)]
+        down = np.float32(place - int(place))
+        for x in range(width):
+            frame[y, x] += above[x] + down * (below[x] - above[x])
+
+
+def _blur(cells: Array) -> Array:
+    for _ in range(2):
+        padded = np.concatenate([cells[:1], cells, cells[-1:]])
+        cells = ((padded[:-2] + padded[2:]) / 4 + cells / 2).T
+    return cells
+
+
+def restore_brightness(noisy: Floats, denoised: Floats) -> None:
+    """Add the residual, blurred over about 14 pixels (sigma), to ``denoised`` in place."""
+    sums, counts = _cell_residuals(noisy, denoised)
+    if counts.any():
+        bias = _blur(sums) / np.maximum(_blur(counts), 1e-9)
+        bias += (sums.sum() - (bias * counts).sum()) / counts.sum()
+        _add_interpolated(denoised, np.ascontiguousarray(bias))

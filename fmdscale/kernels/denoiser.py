@@ -1,0 +1,47 @@
+"""What a denoising method declares. A method is a frozen dataclass whose fields are its options."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+from fmdscale.kernels.noise_model import NoiseModel
+from fmdscale.kernels.types import Array, Floats
+from fmdscale.kernels.vst import anscombe, inverse_anscombe
+
+
+class Denoiser(ABC):
+    """Denoises tiles that are finite, contiguous, float32 and in the method's own domain."""
+
+    multiple = 1  # tiles start at, and are padded to, multiples of this
+    largest_tile = 2048
+    batch = 1  # frames given to `denoise_batch` at once
+    blind = False  # True for a method that takes no noise model, and whose mean is left as it is
+    needs_gpu = False
+
+    @property
+    @abstractmethod
+    def reach(self) -> int:
+        """How far away an input pixel can change an output pixel."""
+
+    def to_domain(self, pixels: Floats, noise: NoiseModel) -> Floats:
+        """Map each pixel alone. By default, to noise of unit variance."""
+        return anscombe(pixels, noise)
+
+    def from_domain(self, values: Floats, noise: NoiseModel) -> Floats:
+        return inverse_anscombe(values, noise)
+
+    def prepare(self, frame: Array, noise: NoiseModel) -> Any:
+        """What all tiles of a frame share. ``denoising.fitting_sample`` gives pixels to fit it on."""
+        return noise.spectrum
+
+    @abstractmethod
+    def denoise(self, tile: Floats, prepared: Any) -> Floats: ...
+
+    def denoise_batch(self, tiles: Sequence[Floats], prepared: Sequence[Any]) -> Sequence[Floats]:
+        """Tiles of one shape, each from another frame."""
+        return [self.denoise(*pair) for pair in zip(tiles, prepared, strict=True)]
+
+    def parameters(self) -> dict[str, Any]:
+        """JSON values that identify the result: they go into its recipe and its id."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]

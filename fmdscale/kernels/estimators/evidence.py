@@ -1,0 +1,95 @@
+"""What an estimator found in one stack, in a form that pools across stacks."""
+
+from dataclasses import dataclass, field
+from statistics import NormalDist
+
+import numpy as np
+
+from fmdscale.kernels.noise_model import WHITE
+from fmdscale.kernels.types import Array
+
+_LEVELS = 32
+_FEWEST_SAMPLES = 60
+_MOST_CLIPPED = 0.12
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """``curve`` has a row for each intensity: the level, its variance, and the samples behind it."""
+
+    estimator: str = "none"
+    curve: Array = field(default_factory=lambda: np.empty((0, 3)))
+    level_error: float = 0.0  # how far noise alone scatters the levels
+    spectrum: Array = field(default_factory=lambda: WHITE)
+    motion: float = np.nan
+    note: str = ""
+
+
+def clipping_limits(frames: Array) -> tuple[float, float]:
+    """Where the data pile up at either end, which need not be the end of their type; else infinite."""
+    sample = frames[np.isfinite(frames)] if not np.isfinite(frames.sum()) else frames.ravel()
+    if sample.size == 0:
+        return -np.inf, np.inf
+    limits = []
+    for end, outward in ((sample.min(), -1), (sample.max(), 1)):
+        at_end = np.count_nonzero(sample == end)
+        near = sample[sample > end - (sample.max() - sample.min()) / 8] if outward > 0 else sample[::16]
+        inner = near[near != end]
+        beside = (
+            np.count_nonzero(sample == (inner.max() if outward > 0 else inner.min())) if inner.size else 0
+        )
+        limits.append(float(end) if at_end > 3 * beside + 8 else outward * np.inf)
+    return limits[0], limits[1]
+
+
+def _unclip(level: float, variance: float, clipped: float, side: int) -> tuple[float, float]:
+    """The mean and variance that a normal variable had before this share of it was clipped."""
+    z = NormalDist().inv_cdf(1 - clipped)
+    density = NormalDist().pdf(z)
+    lost = density - z * clipped
+    variance /= 1 - clipped - z * density + z * z * clipped - lost * lost
+    return level + side * lost * np.sqrt(variance), variance
+
+
+def level_curve(
+    guide: Array, levels: Array, energies: Array, samples: Array | float, low: Array, high: Array
+) -> Array:
+    """Group squared noise into level sets of ``guide``, and undo clipping in each.
+
+    Each energy is a mean of ``samples`` squares. Noise in a guide that is also the level flattens
+    the curve, so the guide comes from other pixels where it can. ``low`` and ``high`` give each entry's share of pixels clipped at either end.
+    """
+    if len(guide) == 0:
+        return np.empty((0, 3))
+    # Even steps in the root are even steps in noise; with even counts, sparse bright levels would vanish.
+    root = np.sqrt(guide - guide.min())
+    bins = np.minimum(root * (_LEVELS / max(root.max(), 1e-30)), _LEVELS - 1).astype(np.intp)
+    sums = np.stack(
+        [
+            np.bincount(bins, samples * values, _LEVELS)
+            for values in (np.ones(len(bins)), levels, energies, low, high)
+        ],
+        axis=1,
+    )
+    rows, held = [], np.zeros(5)
+    for entry in sums:
+        held += entry
+        if held[0] >= _FEWEST_SAMPLES:
+            rows.append([*held[1:] / held[0], held[0]])
+            held = np.zeros(5)
+    table = np.array(rows).reshape(-1, 5)
+    table = table[table[:, 1] > 0]
+    # Zeros in photon counts are no clipping: there the variance has already fallen to nothing.
+    if len(table) and table[:, 2].max() > 0:
+        floor = table[table[:, 2].argmax()]
+        clear = table[table[:, 2] < 0.02]
+        if len(clear) < 3 or floor[1] < 0.25 * clear[0, 1]:
+            table[:, 2] = 0
+    usable = table[:, 2:4].max(axis=1, initial=0) <= _MOST_CLIPPED
+    if usable.sum() < min(3, len(table)):
+        return table[:, [0, 1, 4]]
+    for row in table:
+        for clipped, side in ((row[2], -1), (row[3], 1)):
+            if 0 < clipped <= _MOST_CLIPPED:
+                row[:2] = _unclip(row[0], row[1], clipped, side)
+    return np.asarray(table[usable][:, [0, 1, 4]])

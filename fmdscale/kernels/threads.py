@@ -1,0 +1,55 @@
+"""One pool of threads per process, so that tasks share the cores however many of them run."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_local = threading.local()
+_lock = threading.Lock()
+
+
+def share() -> int:
+    """How many cores the current piece of work may count on."""
+    return getattr(_local, "share", 1)
+
+
+@cache
+def _pool(cores: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by process too, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(cores, thread_name_prefix="fmdscale")
+
+
+def spread(
+    function: Callable[[Item], Result], items: Sequence[Item], cores: int | None = None
+) -> list[Result]:
+    """Map over the pool. A task gives its ``cores``; calls nested in it leave that out."""
+    nested = cores is None
+    cores = getattr(_local, "cores", 1) if cores is None else cores
+    budget = share() if nested else cores
+
+    def run(item: Item) -> Result:
+        outer = getattr(_local, "cores", 1), share()
+        _local.cores, _local.share = cores, max(1, budget // len(items))
+        try:
+            return function(item)
+        finally:
+            _local.cores, _local.share = outer
+
+    if budget == 1 or len(items) == 1:
+        return [run(item) for item in items]
+    with _lock:
+        pool = _pool(cores, os.getpid())
+    futures = [pool.submit(run, item) for item in items]
+    try:
+        # A nested caller may hold one of the pool's threads, so it works rather than waits.
+        own = {i: run(items[i]) for i, future in enumerate(futures) if nested and future.cancel()}
+        return [own[i] if i in own else future.result() for i, future in enumerate(futures)]
+    finally:
+        for future in futures:
+            future.cancel()
