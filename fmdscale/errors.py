@@ -13,5 +13,11 @@ class StoreError(FmdscaleError):
     """A store is damaged, unfinished, or holds something that must not be overwritten."""
 
 
+class ShardError(StoreError):
+    """A shard is missing, truncated, corrupt, or not the one that belongs there."""
+
+    problem = ""
+
+
 class ClusterError(FmdscaleError):
     """The cluster cannot be reached, or lacks what the work needs."""

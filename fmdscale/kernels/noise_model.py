@@ -50,7 +50,7 @@ def spectrum_of(correlation: Array) -> Array:
 def neighbour_correlation(spectrum: Array) -> Array:
     """The correlation of adjacent pixels, averaged over both axes, from ``(..., 8, 8)`` spectra."""
     covariance = (spectrum.mean(axis=-1) + spectrum.mean(axis=-2)) @ _TO_LAGS
-    return np.asarray(covariance[..., 1] / covariance[..., 0])
+    return np.asarray(np.round(covariance[..., 1] / covariance[..., 0], 12) + 0.0)
 
 
 def in_basis(spectrum: Array, basis: Array) -> Array:

@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fmdscale.kernels.noise_model import WHITE
+from fmdscale.kernels.noise_model import WHITE, NoiseModel
 from fmdscale.kernels.types import Array
 
 _LEVELS = 32
@@ -23,23 +23,7 @@ class Evidence:
     spectrum: Array = field(default_factory=lambda: WHITE)
     motion: float = np.nan
     note: str = ""
-
-
-def clipping_limits(frames: Array) -> tuple[float, float]:
-    """Where the data pile up at either end, which need not be the end of their type; else infinite."""
-    sample = frames[np.isfinite(frames)] if not np.isfinite(frames.sum()) else frames.ravel()
-    if sample.size == 0:
-        return -np.inf, np.inf
-    limits = []
-    for end, outward in ((sample.min(), -1), (sample.max(), 1)):
-        at_end = np.count_nonzero(sample == end)
-        near = sample[sample > end - (sample.max() - sample.min()) / 8] if outward > 0 else sample[::16]
-        inner = near[near != end]
-        beside = (
-            np.count_nonzero(sample == (inner.max() if outward > 0 else inner.min())) if inner.size else 0
-        )
-        limits.append(float(end) if at_end > 3 * beside + 8 else outward * np.inf)
-    return limits[0], limits[1]
+    fitted: NoiseModel | None = None  # in place of a curve, from an estimator that gives the model itself
 
 
 def _unclip(level: float, variance: float, clipped: float, side: int) -> tuple[float, float]:

@@ -70,6 +70,11 @@ def fit_line(curve: Array, level_error: float = 0.0) -> Line:
 
 def fit_noise(evidence: Sequence[Evidence], offset: float | None = None) -> Calibration:
     """One model for these stacks. It is NaN, with the reason, when none of them shows its noise."""
+    if models := [entry for entry in evidence if entry.fitted]:
+        a, b, mean_offset = map(
+            float, np.mean([entry.fitted[:3] for entry in models if entry.fitted], axis=0)
+        )
+        return Calibration(NoiseModel(a, b, mean_offset), models[0].estimator, np.nan, models[0].note)
     found = [entry for entry in evidence if len(entry.curve)]
     if not found:
         reason = next((entry.note for entry in evidence if entry.note), "")

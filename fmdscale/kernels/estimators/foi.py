@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fmdscale.kernels.estimators.evidence import Evidence, clipping_limits, level_curve
+from fmdscale.kernels.clipping import clipping_limits
+from fmdscale.kernels.estimators.evidence import Evidence, level_curve
 from fmdscale.kernels.filters import box_mean, filter_valid
 from fmdscale.kernels.types import Array, Floats
 

@@ -17,9 +17,8 @@ def sampled_captures(count: int) -> Array:
     return captures[captures < count]
 
 
-def sampled_planes(count: int, captures: int) -> Array:
-    most = _MOST_PLANES if captures > 1 else 2 * _MOST_PLANES
-    return np.unique(((np.arange(most) + 0.5) * count / most).astype(np.intp))
+def sampled_planes(count: int) -> Array:
+    return np.unique(((np.arange(_MOST_PLANES) + 0.5) * count / _MOST_PLANES).astype(np.intp))
 
 
 def sampled_rows(height: int, width: int) -> Array:

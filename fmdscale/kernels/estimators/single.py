@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fmdscale.kernels.clipping import clipping_limits
 from fmdscale.kernels.estimators.blocks import RING, around, band, grid_of, split_blocks
-from fmdscale.kernels.estimators.evidence import Evidence, clipping_limits, level_curve
+from fmdscale.kernels.estimators.evidence import Evidence, level_curve
 from fmdscale.kernels.estimators.fitting import fit_line
 from fmdscale.kernels.estimators.foi import measure_foi
 from fmdscale.kernels.noise_model import WHITE
@@ -111,7 +112,7 @@ def _curve_beyond_scene(field: _Field, variance: Array, spectrum: Array) -> Arra
     bands = [band(weighted, *rings) / band(expected, *rings) for rings in _BANDS]
     total, samples = np.zeros(len(variance)), np.zeros(len(variance))
     for below, energy, (first, last) in zip(bands, bands[1:], _BANDS[1:], strict=False):
-        count = (below < _CLEAN_BAND * variance) * expected[0, (RING >= first) & (RING <= last)].sum()
+        count = (below < _CLEAN_BAND * variance) * expected[0, (first <= RING) & (last >= RING)].sum()
         total, samples = total + count * energy, samples + count
     kept = samples > 0
     is_flat = (field.levels - field.surroundings) ** 2 < 12 * variance * spectrum[0] / RING.size

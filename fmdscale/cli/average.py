@@ -1,0 +1,77 @@
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from fmdscale.cli.display import say
+from fmdscale.cli.options import Reading, Running, Writing
+from fmdscale.cli.writing import write_result
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_NOTICEABLE_DRIFT = 0.5  # pixels
+
+
+def _mention_drift(images: "xr.DataArray") -> None:
+    import numpy as np
+
+    from fmdscale.io.manifest import StackNames
+    from fmdscale.jobs.collect import collect
+    from fmdscale.jobs.progress import list_briefly
+    from fmdscale.jobs.summary import captures_of
+    from fmdscale.ops.motion import drift
+
+    wanted = captures_of(images) > 1
+    shifts = collect(drift(images).to_dataset(), wanted, "Measuring drift")[0]["drift"].transpose(
+        *wanted.dims, ...
+    )
+    largest = np.nan_to_num(abs(shifts.values)).reshape(*wanted.shape, -1).max(axis=-1)
+    name_of = StackNames(wanted, tuple(map(str, wanted.dims)))
+    if lines := [
+        f"{name_of(at)} drifts by {largest[at]:.1f} pixels."
+        for at in map(tuple, np.argwhere(largest > _NOTICEABLE_DRIFT))
+    ]:
+        say(f"{list_briefly(lines)}\nThat blurs an average. --align undoes it in whole pixels.")
+
+
+def average(
+    source: str,
+    target: str,
+    /,
+    *,
+    n: Annotated[int | None, Parameter(name=["-n", "--n"])] = None,
+    mode: str = "centered",
+    align: bool = False,
+    reading: Reading = Reading(),
+    writing: Writing = Writing(),
+    running: Running = Running(),
+) -> None:
+    """Average captures.
+
+    Args:
+        source: An archive, a folder or one file; a path or a URL.
+        target: Its suffix gives the format.
+        n: Captures in each mean. By default all, which gives a still scene's ground truth.
+        mode: centered, circular (as in FMD) or bin.
+        align: Undo drift first, in whole pixels.
+    """
+    from fmdscale.jobs.summary import captures_of, main_images, plural
+    from fmdscale.ops import averaging
+
+    with running.session():
+        sources = {name: main_images(dataset) for name, dataset in reading.open(source).items()}
+        results = {
+            name: (
+                averaging.ground_truth(images, align=align)
+                if n is None
+                else averaging.average(images, n, mode, align=align)
+            ).to_dataset()
+            for name, images in sources.items()
+        }
+        for images in sources.values():
+            if short := int(((captures_of(images) > 0) & (captures_of(images) < (n or 1))).sum()):
+                say(f"Left out {plural(short, 'stack')} with fewer than {n} captures.")
+        if write_result(results, target, writing) and not align:
+            for images in sources.values():
+                if images.sizes["capture"] > 1:
+                    _mention_drift(images)

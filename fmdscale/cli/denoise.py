@@ -1,0 +1,83 @@
+from typing import TYPE_CHECKING
+
+from fmdscale.cli.display import say
+from fmdscale.cli.options import MethodOptions, Pooling, Reading, Running, Writing
+from fmdscale.cli.writing import write_result
+from fmdscale.errors import InputError, StoreError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from fmdscale.jobs.store_writer import Outcome
+
+
+def _noise_model(noise: str, dataset: "xr.Dataset", pooling: Pooling) -> "xr.Dataset":
+    from fmdscale.jobs.calibration_file import read_calibration
+    from fmdscale.jobs.summary import main_images
+    from fmdscale.ops.noise_input import pair_as_model
+    from fmdscale.studies.survey import noise_of
+
+    images = main_images(dataset)
+    if not noise.lower().endswith(".json") and "," not in noise:
+        return noise_of(dataset, noise, **pooling.options(images))
+    if pooling.by is not None or pooling.per_frame:
+        raise InputError("--by and --per-frame say how to estimate the noise, but --noise gives it.")
+    model = (
+        read_calibration(noise, images)
+        if noise.lower().endswith(".json")
+        else pair_as_model(noise.split(","))
+    )
+    return model if pooling.offset is None else model.assign(offset=pooling.offset)
+
+
+def _summarise_checks(outcome: "Outcome") -> None:
+    from fmdscale.jobs.progress import list_briefly
+    from fmdscale.jobs.summary import plural
+    from fmdscale.studies.self_check import concerns
+
+    lines = [
+        f"  {stack}: {reason}" for tables in outcome.tables.values() for stack, reason in concerns(tables)
+    ]
+    if lines:
+        say(f"Worth a look, {plural(len(lines), 'stack')}:\n{list_briefly(lines)}")
+    elif outcome.tables:
+        say("Every stack kept its mean, and what was removed fits its noise.")
+
+
+def denoise(
+    source: str,
+    target: str,
+    /,
+    *,
+    method: str = "bm3d",
+    noise: str = "auto",
+    weights: str | None = None,
+    options: MethodOptions = MethodOptions(),
+    pooling: Pooling = Pooling(),
+    reading: Reading = Reading(),
+    writing: Writing = Writing(),
+    running: Running = Running(),
+) -> None:
+    """Denoise every frame. Run again, it computes only what is missing.
+
+    Args:
+        source: An archive, a folder or one file; a path or a URL.
+        target: Its suffix gives the format.
+        method: bm3d, nlm, purelet, ksvd, ksvd-dct, ksvd-global, epll, wnnm, fmdnet, dncnn or n2n.
+        noise: An estimator (auto, stack, single, foi), the numbers A,B, or a .json file from `fmdscale noise -o`.
+        weights: For a network: its weights file.
+    """
+    from fmdscale.jobs.summary import main_images
+    from fmdscale.studies.self_check import checked_result
+
+    given = options.given() | ({} if weights is None else {"weights": weights})
+    with running.session():
+        results = {
+            name: checked_result(main_images(dataset), method, _noise_model(noise, dataset, pooling), **given)
+            for name, dataset in reading.open(source).items()
+        }
+        outcome = write_result(results, target, writing)
+    if outcome:
+        _summarise_checks(outcome)
+        if outcome.failed:
+            raise StoreError(f"The result lacks the stacks that failed: {len(outcome.failed)}.")

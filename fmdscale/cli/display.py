@@ -1,0 +1,55 @@
+"""Progress on standard error: a bar on a terminal, and plain lines in a batch log."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.last = time.monotonic()
+
+    def note(self, line: str) -> None:
+        say(line)
+
+    def progress(self, what: str, done: float, total: float) -> None:
+        if time.monotonic() - self.last > _SECONDS_BETWEEN_LINES:
+            self.last = time.monotonic()
+            say(f"{what}: {done:,.0f} of {total:,.0f} ({done / total:.0%})")
+
+
+class _Bar(_Log):
+    def __init__(self, bar: Any) -> None:
+        self.bar, self.task = bar, bar.add_task("", visible=False)
+
+    def progress(self, what: str, done: float, total: float) -> None:
+        if not done:
+            self.bar.reset(self.task)
+        self.bar.update(self.task, description=what, completed=done, total=total, visible=done < total)
+
+
+@contextmanager
+def progress_display() -> Iterator[_Log]:
+    if not sys.stderr.isatty():
+        yield _Log()
+        return
+    from rich import console, progress
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(
+        *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        yield _Bar(bar)

@@ -1,0 +1,137 @@
+"""Options that several commands share."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter, validators
+
+from fmdscale.cli.display import progress_display
+from fmdscale.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@Parameter(name="*", group="Reading the source")
+@dataclass(frozen=True)
+class Files:
+    pattern: str | None = None
+    """Where the labels are in the files' paths, such as "{sample}_s{fov}_w{channel}_t{capture}.tif"."""
+    axes: str | None = None
+    """The files' true axes, such as TYX for a movie that was saved as Z."""
+
+
+@Parameter(name="*", group="Reading the source")
+@dataclass(frozen=True)
+class Reading(Files):
+    select: str | None = None
+    """A part of the source, such as sample=MICE,fov=3,4."""
+    group: str | None = None
+    """One frame format, of those that `info` lists."""
+
+    def open(self, source: str, masked: bool = True) -> dict[str, "xr.Dataset"]:
+        from fmdscale.io.opening import choose_group, open_groups
+        from fmdscale.jobs.selection import parse_selection, select
+
+        groups = open_groups(source, masked=masked, pattern=self.pattern, axes=self.axes)
+        if self.group is not None:
+            groups = {self.group: choose_group(groups, self.group, source)}
+        return groups if self.select is None else select(groups, parse_selection(self.select))
+
+
+@Parameter(name="*", group="Where it runs")
+@dataclass(frozen=True)
+class Running:
+    scheduler: str | None = None
+    """A running dask scheduler: its address, or its scheduler file."""
+    cores: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None
+    """Without a scheduler, how many cores to use. By default, all that the process may."""
+
+    @contextmanager
+    def session(self) -> Iterator[ExitStack]:
+        import dask
+
+        from fmdscale.cluster.schedulers import join
+        from fmdscale.jobs.progress import watched_by
+
+        with ExitStack() as stack:
+            stack.enter_context(
+                join(self.scheduler) if self.scheduler else dask.config.set(num_workers=self.cores)
+            )
+            stack.enter_context(watched_by(stack.enter_context(progress_display())))
+            yield stack
+
+
+@Parameter(name="*", group="Writing the target")
+@dataclass(frozen=True)
+class Writing:
+    overwrite: bool = False
+    """Replace another job's result. Never the source, nor a folder that is not fmdscale's."""
+    skip_failed: bool = False
+    """Finish a store without the stacks that fail."""
+    dry_run: bool = False
+    """Print the stacks, bytes, tasks and memory that the job needs, and write nothing."""
+
+
+@Parameter(name="*", group="Calibration")
+@dataclass(frozen=True)
+class Pooling:
+    by: str | None = None
+    """One noise model for each of these labels, such as modality,sample. By default, one for each stack."""
+    per_frame: bool = False
+    """One noise model for each frame, as in the FMD paper."""
+    offset: float | None = None
+    """The detector's offset in counts, if it is known."""
+
+    def options(self, images: "xr.DataArray") -> dict[str, Any]:
+        from fmdscale.studies.survey import pooling
+
+        return {
+            "dim": pooling(images, None if self.by is None else listed([self.by]), self.per_frame),
+            "offset": self.offset,
+        }
+
+
+def listed(arguments: Sequence[str]) -> list[str]:
+    """Items given apart or with commas."""
+    return [item.strip() for argument in arguments for item in argument.split(",") if item.strip()]
+
+
+def named_values(arguments: Sequence[str], flag: str) -> dict[str, str]:
+    if wrong := [argument for argument in arguments if "=" not in argument]:
+        raise InputError(f"{flag} takes NAME=VALUE, unlike {wrong[0]!r}.")
+    return dict(argument.split("=", 1) for argument in arguments)
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+@Parameter(name="*", group="Options of the method")
+@dataclass(frozen=True)
+class MethodOptions:
+    profile: str | None = None
+    """For bm3d: default or fast."""
+    device: str | None = None
+    """For networks: cpu or cuda. By default, a GPU where there is one."""
+    data_range: float | None = None
+    """For networks that expect 8-bit counts: the value that stands for 255."""
+    option: tuple[str, ...] = ()
+    """Any other, as NAME=VALUE."""
+
+    def given(self) -> dict[str, Any]:
+        named = {
+            name: value
+            for name in ("profile", "device", "data_range")
+            if (value := getattr(self, name)) is not None
+        }
+        return named | {
+            name.replace("-", "_"): _literal(text)
+            for name, text in named_values(self.option, "--option").items()
+        }

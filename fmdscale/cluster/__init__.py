@@ -1,0 +1,1 @@
+"""Where work runs: the embedded scheduler, a cluster, GPUs, and bounded submission."""

@@ -1,0 +1,64 @@
+"""Putting work on workers that have the ``GPU`` resource, and only there.
+
+Dask drops resource annotations when it optimises a graph, so they are not used. `run_calls` gives
+the resource at submission. Under a plain ``.compute()``, a task that lands elsewhere forwards itself.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from dask.highlevelgraph import HighLevelGraph
+
+from fmdscale.cluster.schedulers import current_worker, patience
+from fmdscale.errors import ClusterError
+
+Result = TypeVar("Result")
+
+GPU = "GPU"
+
+
+def gpu_resources() -> dict[str, float]:
+    """A quarter each, so that other tasks read and write while one uses the device."""
+    return {GPU: 0.25}
+
+
+def has_gpu_worker(client: Any) -> bool:
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    return any(worker["resources"].get(GPU) for worker in workers)
+
+
+def require_gpu_worker(client: Any) -> None:
+    """A task that needs a resource which no worker has would wait for ever."""
+    deadline = time.monotonic() + patience()
+    while not has_gpu_worker(client):
+        if time.monotonic() > deadline:
+            raise ClusterError(
+                f"No worker has the {GPU} resource. Start one with `dask worker --resources {GPU}=1`, use "
+                "device='cpu', or raise DASK_FMDSCALE__WORKER_TIMEOUT (seconds) for a cluster that is still growing."
+            )
+        time.sleep(0.2)
+
+
+def mark_for_gpu(array: Any) -> None:
+    array.dask.layers[array.name].fmdscale_gpu = True
+
+
+def gpu_layers(graph: HighLevelGraph, client: Any) -> set[str]:
+    names = {name for name, layer in graph.layers.items() if getattr(layer, "fmdscale_gpu", False)}
+    if names and client is not None:
+        require_gpu_worker(client)
+    return names
+
+
+def on_gpu_worker(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call it here, unless this is a worker without a GPU."""
+    worker = current_worker()
+    if worker is None or worker.state.total_resources.get(GPU):
+        return function(*arguments)
+    from distributed import worker_client
+
+    with worker_client(separate_thread=False) as client:
+        require_gpu_worker(client)
+        result: Result = client.submit(function, *arguments, resources=gpu_resources(), pure=False).result()
+        return result

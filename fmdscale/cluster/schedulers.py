@@ -1,0 +1,85 @@
+"""Finding and joining the scheduler. ``distributed`` is imported only where there is a cluster."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dask
+from dask.base import get_scheduler
+from dask.system import CPU_COUNT
+
+from fmdscale import __version__
+from fmdscale.errors import ClusterError
+
+_CONNECT_SECONDS = 15
+
+
+def current_client() -> Any:
+    """The client that a plain ``.compute()`` would use, or None."""
+    if "distributed" not in sys.modules:
+        return None
+    client = getattr(get_scheduler(), "__self__", None)
+    return client if isinstance(client, sys.modules["distributed"].Client) else None
+
+
+def current_worker() -> Any:
+    """The worker that runs this task, or None."""
+    if "distributed" not in sys.modules:
+        return None
+    try:
+        return sys.modules["distributed"].get_worker()
+    except ValueError:
+        return None
+
+
+def own_cores() -> int:
+    """The cores that this process may use: a worker's threads, or dask's ``num_workers``."""
+    worker = current_worker()
+    return int(worker.state.nthreads if worker else dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def patience() -> float:
+    """Seconds to wait for an adaptive cluster to start a worker."""
+    return float(dask.config.get("fmdscale.worker-timeout", 10))
+
+
+def check_versions(client: Any) -> None:
+    """Name the machines that would fail on our tasks, or compute them differently."""
+
+    def installed_version() -> str | None:
+        # Nested, so that it is pickled whole and runs where fmdscale is missing.
+        try:
+            return str(__import__("fmdscale").__version__)
+        except ImportError:
+            return None
+
+    versions = {"the scheduler": client.run_on_scheduler(installed_version), **client.run(installed_version)}
+    wrong = [
+        f"{name} has {version or 'none'}" for name, version in versions.items() if version != __version__
+    ]
+    if wrong:
+        raise ClusterError(
+            f"The cluster needs fmdscale {__version__}, but {'; '.join(wrong)}. Install it there."
+        )
+
+
+@contextmanager
+def join(scheduler: str) -> Iterator[Any]:
+    """A client for an address such as ``tcp://head:8786``, or for a scheduler file."""
+    from distributed import Client
+
+    is_address = "://" in scheduler or scheduler.rpartition(":")[2].isdigit()
+    try:
+        if not is_address:
+            with open(scheduler):  # distributed would wait for it for ever
+                pass
+        client = Client(
+            timeout=_CONNECT_SECONDS, **{"address" if is_address else "scheduler_file": scheduler}
+        )
+    except OSError as error:
+        raise ClusterError(
+            f"Cannot reach the scheduler {scheduler}: {error}. Check that it is running."
+        ) from error
+    with client:
+        yield client

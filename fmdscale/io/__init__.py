@@ -1,0 +1,1 @@
+"""Source readers, the archive format, and writers."""

@@ -1,0 +1,64 @@
+"""Opening an archive, or image files as if they were one."""
+
+import xarray as xr
+
+from fmdscale.errors import InputError, StoreError
+from fmdscale.io.archive import open_store
+from fmdscale.io.location import Location, Source
+from fmdscale.io.manifest import CLAIM, Manifest, read_manifest
+from fmdscale.io.sources.datasets import open_catalogue
+from fmdscale.io.sources.discovery import discover
+
+
+def is_store(location: Location) -> bool:
+    """Whether a job of ours has claimed this place, finished or not."""
+    return not location.is_file() and (location / CLAIM).exists()
+
+
+def finished_manifest(root: Location) -> Manifest:
+    if (manifest := read_manifest(root)) is None:
+        raise StoreError(f"{root} is unfinished. Run the job that writes it again: it resumes.")
+    return manifest
+
+
+def open_groups(
+    source: Source, *, masked: bool = True, pattern: str | None = None, axes: str | None = None
+) -> dict[str, xr.Dataset]:
+    """Every dataset of a source by its name: one for each frame format. See `open_archive`."""
+    root = Location.of(source)
+    if not is_store(root):
+        return open_catalogue(discover(root, pattern, axes), masked)
+    if pattern or axes:
+        raise InputError(
+            f"{root} is an archive, whose axes are fixed: `pattern` and `axes` apply to image files."
+        )
+    return open_store(root, finished_manifest(root), masked)
+
+
+def choose_group(groups: dict[str, xr.Dataset], group: str | None, source: Source) -> xr.Dataset:
+    if group is None and len(groups) == 1:
+        return next(iter(groups.values()))
+    if group is None or group not in groups:
+        problem = "has several frame formats" if group is None else f"has no group {group!r}"
+        raise InputError(f"{Location.of(source)} {problem}. Choose a group from: {', '.join(groups)}.")
+    return groups[group]
+
+
+def open_archive(
+    source: Source,
+    *,
+    group: str | None = None,
+    masked: bool = True,
+    pattern: str | None = None,
+    axes: str | None = None,
+) -> xr.Dataset:
+    """A lazy Dataset with ``raw(modality, sample, fov, capture, y, x)``, from an archive or image files.
+
+    Args:
+        source: An archive, a folder or one file; a path or a URL.
+        group: Which dataset, where the source has several frame formats.
+        masked: Give floats with NaN where nothing was captured. If false, give the stored values.
+        pattern: For a folder, where the labels are in the files' paths: ``"{sample}_s{fov}_t{capture}.tif"``.
+        axes: The files' true axes, such as ``"TYX"`` for a movie that was saved as Z.
+    """
+    return choose_group(open_groups(source, masked=masked, pattern=pattern, axes=axes), group, source)

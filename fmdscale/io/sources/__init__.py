@@ -1,0 +1,1 @@
+"""Image files as an archive: reading headers, giving labels, and building lazy datasets."""

@@ -1,0 +1,79 @@
+"""The metadata and small arrays that let plain Zarr and xarray open a store. All come from its manifest."""
+
+import json
+import warnings
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.storage import MemoryStore
+
+from fmdscale import __version__
+from fmdscale.io.lazy import fill_value
+from fmdscale.io.location import Location
+from fmdscale.io.manifest import FORMAT_VERSION, Group, Manifest
+from fmdscale.io.shard import compression
+from fmdscale.schema import FRAME_DIMS
+
+ROOT_DOCUMENT = "zarr.json"
+
+
+def _jsonable(attrs: dict[Any, Any]) -> dict[str, Any]:
+    return dict(
+        json.loads(
+            json.dumps(
+                attrs,
+                default=lambda value: (
+                    np.asarray(value).tolist()
+                    if np.ndim(value) or isinstance(value, np.generic)
+                    else str(value)
+                ),
+            )
+        )
+    )
+
+
+def _describe_group(store: MemoryStore, path: str, group: Group) -> None:
+    tables = group.tables.drop_encoding()
+    tables.attrs = _jsonable(tables.attrs) | {"fmdscale": {"format": FORMAT_VERSION, "version": __version__}}
+    whole = {name: {"chunks": variable.shape} for name, variable in tables.variables.items() if variable.ndim}
+    tables.to_zarr(store, group=path or None, mode="a", zarr_format=3, consolidated=False, encoding=whole)
+    for images in group.images.values():
+        dims = list(images.sizes)
+        coordinates = [
+            str(name)
+            for name, coord in tables.coords.items()
+            if name not in dims and set(coord.dims) <= set(dims)
+        ]
+        recipe = {"recipe": images.lineage.steps} if images.lineage.steps else {}
+        zarr.create_array(
+            store,
+            name=images.path,
+            shape=tuple(images.sizes.values()),
+            dtype=images.dtype,
+            chunks=tuple(images.sizes[dim] if dim in FRAME_DIMS else 1 for dim in dims),
+            shards=tuple(images.block[dim] for dim in dims),
+            compressors=[BloscCodec(**compression(images.dtype)), Crc32cCodec()],
+            fill_value=fill_value(images.dtype),
+            dimension_names=dims,
+            attributes=_jsonable(
+                images.attrs | recipe | ({"coordinates": " ".join(coordinates)} if coordinates else {})
+            ),
+        )
+
+
+def write_view(root: Location, manifest: Manifest) -> None:
+    """The root document goes last: without it, plain xarray refuses the store."""
+    documents: dict[str, Any] = {}
+    store = MemoryStore(documents)
+    with warnings.catch_warnings():
+        warnings.simplefilter(
+            "ignore", zarr.errors.ZarrUserWarning
+        )  # that consolidation is not yet in the spec
+        warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
+        for i, (name, group) in enumerate(manifest.groups.items()):
+            _describe_group(store, name if i else "", group)
+        zarr.consolidate_metadata(store)
+    for key in sorted(documents, key=lambda key: key == ROOT_DOCUMENT):
+        (root / key).write([documents[key].to_bytes()])

@@ -1,0 +1,80 @@
+"""Computing small results for every stack of an archive: in bounded batches, and without the absent stacks."""
+
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fmdscale.cluster.submission import Call, run_calls
+from fmdscale.cluster.units import Failure
+from fmdscale.io.lazy import fill_value
+from fmdscale.io.manifest import StackNames
+from fmdscale.jobs.progress import Progress
+from fmdscale.kernels.types import Array
+
+
+def _gather(*blocks: Array) -> tuple[Array, ...]:
+    return blocks
+
+
+def collect(
+    results: xr.Dataset,
+    wanted: xr.DataArray,
+    what: str,
+    each: Callable[[tuple[int, ...], dict[str, Array]], None] | None = None,
+) -> tuple[xr.Dataset, dict[str, str]]:
+    """The results, NaN where a stack is not ``wanted`` or failed, and the cause of each failure by stack.
+
+    Args:
+        wanted: True for the stacks to compute; its dimensions are those that tell them apart.
+        each: Told of each stack as it finishes, with the variables as far as they are filled.
+    """
+    dims = tuple(map(str, wanted.dims))
+    lazy = {
+        str(name): array.variable.chunk(dict.fromkeys(set(dims) & set(array.dims), 1))
+        for name, array in results.data_vars.items()
+    }
+    values = {
+        name: np.full(array.shape, fill_value(array.dtype), array.dtype) for name, array in lazy.items()
+    }
+    edges = {
+        name: [np.cumsum([0, *sizes]).tolist() for sizes in array.chunks or ()]
+        for name, array in lazy.items()
+    }
+    name_of, failed = StackNames(wanted, dims), {}
+    progress = Progress(what, int(wanted.sum()))
+
+    def blocks(stack: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...]]]:
+        place = dict(zip(dims, stack, strict=True))
+        for name, array in lazy.items():
+            along = (
+                [place[dim]] if dim in place else range(len(cuts) - 1)
+                for dim, cuts in zip(array.dims, edges[name], strict=True)
+            )
+            yield from ((name, index) for index in product(*along))
+
+    def call(stack: tuple[int, ...]) -> list[Call]:
+        parts = list(blocks(stack))
+        return [Call(_gather, [(lazy[name].data.name, *index) for name, index in parts], (stack, parts))]
+
+    def done(call: Call, result: Any) -> None:
+        stack, parts = call.tag
+        progress.advance()
+        if isinstance(result, Failure):
+            failed[name_of(stack)] = str(result)
+            return
+        for (name, index), block in zip(parts, result, strict=True):
+            values[name][
+                (*(slice(cuts[i], cuts[i + 1]) for cuts, i in zip(edges[name], index, strict=True)), ...)
+            ] = block
+        if each:
+            each(stack, values)
+
+    run_calls(
+        [array.data for array in lazy.values()],
+        map(call, map(tuple, np.argwhere(wanted.values).tolist())),
+        done,
+    )
+    return results.copy(data=values), failed

@@ -1,0 +1,73 @@
+"""Image files into an archive."""
+
+import numpy as np
+import xarray as xr
+
+from fmdscale.errors import InputError
+from fmdscale.io.location import Location, Source
+from fmdscale.io.manifest import read_manifest
+from fmdscale.io.opening import is_store, open_groups
+from fmdscale.io.sources.catalogue import KnownFovs
+from fmdscale.io.sources.datasets import open_catalogue
+from fmdscale.io.sources.discovery import discover
+from fmdscale.jobs.progress import note
+from fmdscale.jobs.store_writer import Outcome, write_store
+from fmdscale.jobs.summary import describe_groups
+from fmdscale.schema import FOV_DIMS
+
+
+def _known_fovs(archive: Location) -> KnownFovs:
+    manifest = read_manifest(archive) if is_store(archive) else None
+    known = {}
+    for group in manifest.groups.values() if manifest else ():
+        if "source" in group.tables.coords and group.tables["source"].dims == FOV_DIMS:
+            sources = group.tables["source"].values
+            modality, sample, fov = (group.tables[dim].values for dim in FOV_DIMS)
+            known |= {
+                (modality[i], sample[j], sources[i, j, k]): int(fov[k])
+                for i, j, k in np.argwhere(sources != "")
+            }
+    return known
+
+
+def find_stacks(
+    source: Source, archive: Location, pattern: str | None, axes: str | None, overwrite: bool
+) -> dict[str, xr.Dataset]:
+    """The source's datasets, with FOVs numbered as the archive has them, or after its last."""
+    root = Location.of(source)
+    if not archive.name.lower().endswith(".zarr") or archive.name.lower().endswith(".ome.zarr"):
+        raise InputError(f"An archive's name ends in .zarr (and not .ome.zarr), unlike {archive}.")
+    if is_store(root):
+        groups, skipped = open_groups(root.url, masked=False, pattern=pattern, axes=axes), []
+    else:
+        catalogue = discover(root, pattern, axes)
+        groups, skipped = (
+            open_catalogue(catalogue, False, {} if overwrite else _known_fovs(archive)),
+            catalogue.skipped,
+        )
+    for line in (*describe_groups(groups), *skipped):
+        note(line)
+    return groups
+
+
+def ingest(
+    source: Source,
+    archive: Source,
+    *,
+    pattern: str | None = None,
+    axes: str | None = None,
+    replace: bool = False,
+    overwrite: bool = False,
+    skip_failed: bool = False,
+) -> Outcome:
+    """Copy image files into an archive, bit for bit. Run again, it adds what is new.
+
+    Args:
+        pattern, axes: As for `open_archive`.
+        replace: Take in the stacks whose files have changed. Else they are left, and named in an error.
+        overwrite, skip_failed: As for `save`.
+    """
+    target = Location.of(archive)
+    return write_store(
+        find_stacks(source, target, pattern, axes, overwrite), target, overwrite, replace, skip_failed
+    )

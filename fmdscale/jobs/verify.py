@@ -1,0 +1,54 @@
+"""Reading every shard of a store, to find the damaged ones."""
+
+import contextlib
+import json
+from functools import partial
+from typing import Any, NamedTuple
+
+from fmdscale.cluster.submission import Call, run_calls
+from fmdscale.cluster.units import Failure
+from fmdscale.errors import FmdscaleError, InputError, ShardError
+from fmdscale.io.location import Location, Source
+from fmdscale.io.manifest import DAMAGE_LIST
+from fmdscale.io.opening import finished_manifest, is_store
+from fmdscale.io.shard import Shard
+from fmdscale.jobs.progress import Progress
+
+
+class Damage(NamedTuple):
+    stack: str
+    shard: str
+    problem: str
+
+
+def _problem(shard: Shard) -> str | None:
+    try:
+        shard.check()
+    except ShardError as error:
+        return error.problem
+    return None
+
+
+def verify(store: Source) -> list[Damage]:
+    """The shards that are missing, truncated, corrupt or stray. Every checksum is tested.
+
+    The list is left in the store if it can be written, so that running the store's job again mends just these.
+    """
+    root = Location.of(store)
+    if not is_store(root):
+        raise InputError(f"{root} is not an fmdscale store.")
+    shards = list(finished_manifest(root).shards(root))
+    progress, damage = Progress("Verifying shards", len(shards)), []
+
+    def done(call: Call, problem: Any) -> None:
+        if isinstance(problem, Failure):
+            raise problem.error
+        if problem:
+            damage.append(Damage(call.tag.stack, call.tag.location.relative_to(root), problem))
+        progress.advance()
+
+    run_calls([], ([Call(partial(_problem, shard), tag=shard)] for shard in shards), done)
+    if damage:
+        with contextlib.suppress(FmdscaleError):
+            (root / DAMAGE_LIST).write([json.dumps([entry.shard for entry in damage]).encode()])
+    return sorted(damage)

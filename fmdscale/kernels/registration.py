@@ -1,0 +1,142 @@
+"""Sub-pixel translation between frames, from the peak of their band-passed cross-correlation."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+
+from fmdscale.kernels.filters import filter_valid
+from fmdscale.kernels.types import Array, as_floats
+
+# Frames are halved first. That is four times less work, and the finest scale is mostly noise.
+_BINOMIAL = np.array([1, 5, 10, 10, 5, 1], np.float32) / 32
+_LARGEST_SIDE = 1024
+_SMALLEST_SIDE = 32
+_SIGNIFICANT = 5.5
+_BAND = 0.9  # radians a half-size pixel; the weight peaks there
+
+
+class _Grid(NamedTuple):
+    shape: tuple[int, int]
+    window: Array
+    along_y: Array  # angular frequencies
+    along_x: Array
+    weight: Array
+
+
+class Template(NamedTuple):
+    """Some captures' spectra, and each moved to where the first is."""
+
+    spectra: list[Array]
+    aligned: list[Array]
+    total: Array
+
+
+@lru_cache(maxsize=4)
+def _grid(frame_shape: tuple[int, ...]) -> _Grid:
+    sizes = [(min(size, _LARGEST_SIDE) - len(_BINOMIAL)) // 2 + 1 for size in frame_shape]
+    ramps = [
+        np.sin(np.pi / 2 * np.minimum(np.minimum(np.arange(n) + 0.5, n - 0.5 - np.arange(n)) * 8 / n, 1)) ** 2
+        for n in sizes
+    ]
+    shape = fft.next_fast_len(sizes[0], real=True), fft.next_fast_len(sizes[1], real=True)
+    along_y, along_x = 2 * np.pi * fft.fftfreq(shape[0]), 2 * np.pi * fft.rfftfreq(shape[1])
+    radius = np.hypot(along_y[:, None], along_x) / _BAND
+    weight = radius * np.exp(-(radius**2) / 2)
+    return _Grid(shape, np.outer(*ramps).astype(np.float32), along_y, along_x, weight.astype(np.float32))
+
+
+def _spectrum(frame: Array) -> Array | None:
+    """Of a large frame's middle. None for a frame that is tiny, blank or absent."""
+    if min(frame.shape) < _SMALLEST_SIDE:
+        return None
+    starts = [max(size - _LARGEST_SIDE, 0) // 2 for size in frame.shape]
+    small = filter_valid(
+        as_floats(frame[tuple(slice(at, at + _LARGEST_SIDE) for at in starts)]), _BINOMIAL, 2
+    )
+    known = np.isfinite(small)
+    values = small if known.all() else small[known]
+    if values.size == 0 or values.min() == values.max():
+        return None
+    grid = _grid(frame.shape)
+    return np.asarray(
+        fft.rfft2(np.where(known, small - values.mean(), np.float32(0)) * grid.window, grid.shape)
+    )
+
+
+def _phases(grid: _Grid, shift: Array) -> tuple[Array, Array]:
+    return np.exp(1j * grid.along_y * shift[0]).astype(np.complex64), np.exp(
+        1j * grid.along_x * shift[1]
+    ).astype(np.complex64)
+
+
+def _locate(spectrum: Array, target: Array, grid: _Grid) -> Array:
+    """The whole-pixel peak, then Newton's method on the correlation's Fourier series."""
+    cross = spectrum * target.conj() * grid.weight
+    size = np.array(grid.shape)
+    shift = (
+        (np.array(np.unravel_index(fft.irfft2(cross, grid.shape).argmax(), grid.shape)) + size // 2) % size
+        - size // 2
+    ).astype(float)
+    # The phases' agreement with this shift, in standard errors. Two frames of mere noise give under 5.
+    down, across = _phases(grid, shift)
+    phases = cross * (grid.weight / np.maximum(np.abs(cross), np.float32(1e-30)))
+    if np.einsum("y,y", down, np.einsum("yx,x->y", phases, across)).real < _SIGNIFICANT * np.sqrt(
+        (grid.weight**2).sum() / 2
+    ):
+        return np.full(2, np.nan)
+    cross[:, 0] /= 2  # the other columns stand for their mirror images too
+    powers = [
+        ((1j * along) ** np.arange(3)[:, None]).astype(np.complex64) for along in (grid.along_y, grid.along_x)
+    ]
+    for _ in range(3):
+        down, across = _phases(grid, shift)
+        d = np.einsum(
+            "ay,yb->ab", powers[0] * down, np.einsum("yx,bx->yb", cross, powers[1] * across)
+        ).real.astype(float)
+        hessian = np.array([[d[2, 0], d[1, 1]], [d[1, 1], d[0, 2]]])
+        if d[2, 0] >= 0 or np.linalg.det(hessian) <= 0:
+            break
+        shift -= np.clip(np.linalg.solve(hessian, [d[1, 0], d[0, 1]]), -0.6, 0.6)
+    return shift
+
+
+def make_template(frames: Sequence[Array] | Array) -> Template:
+    spectra = [spectrum for spectrum in map(_spectrum, frames) if spectrum is not None]
+    aligned = spectra[:1]
+    for spectrum in spectra[1:]:
+        grid = _grid(frames[0].shape)
+        aligned.append(
+            spectrum
+            * np.outer(*_phases(grid, np.nan_to_num(_locate(spectrum, np.sum(aligned, axis=0), grid))))
+        )
+    return Template(spectra, aligned, np.sum(aligned, axis=0))
+
+
+def find_shift(frame: Array, template: Template) -> Array:
+    """How far down and right the frame's scene lies from the template's, in pixels."""
+    spectrum = _spectrum(frame)
+    if spectrum is None or not template.spectra:
+        return np.full(2, np.nan)
+    # A frame's own noise in the template would hold it where it is.
+    own = [
+        moved
+        for held, moved in zip(template.spectra, template.aligned, strict=True)
+        if np.array_equal(held[:2], spectrum[:2])
+    ]
+    target = template.total - sum(own) if len(own) < len(template.spectra) else template.total
+    return 2 * _locate(spectrum, target, _grid(frame.shape))
+
+
+def move_back(frame: Array, shift: Array) -> Array:
+    """Undo the shift in whole pixels, which leaves the noise as it is. What comes into view is NaN."""
+    out = np.full(frame.shape, np.nan, np.float32)
+    steps = [(int(np.rint(np.nan_to_num(step))), size) for step, size in zip(shift, frame.shape, strict=True)]
+    source, target = (
+        tuple(slice(max(sign * step, 0), max(size + min(sign * step, 0), 0)) for step, size in steps)
+        for sign in (1, -1)
+    )
+    out[target] = frame[source]
+    return out

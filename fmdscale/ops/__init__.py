@@ -1,0 +1,1 @@
+"""Labelled and lazy: xarray in, xarray out. The arithmetic is in `kernels`."""

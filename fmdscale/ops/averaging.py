@@ -1,0 +1,126 @@
+"""Means over captures."""
+
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from fmdscale.errors import InputError
+from fmdscale.kernels import averaging
+from fmdscale.kernels.types import Array
+from fmdscale.lineage import lineage_of
+from fmdscale.ops.blocks import Operand, blocks_along, map_frames, read_again
+from fmdscale.ops.images import Images, finish, labelled, require_captures, same_kind
+from fmdscale.ops.motion import aligned
+from fmdscale.schema import FRAME_DIMS, block_shape
+
+_STACK = ("capture", *FRAME_DIMS)
+
+
+def stack_lengths(images: xr.DataArray) -> xr.Variable:
+    """How many captures each stack has. In a ragged archive the rest are NaN."""
+    if images.dtype.kind != "f" and images.chunks is None:
+        return xr.Variable((), images.sizes["capture"])
+    if images.chunks is not None and (captures := lineage_of(images).captures) is not None:
+        return captures
+    frames = read_again(images.variable) if len(blocks_along(images, "capture")) > 1 else images.variable
+    present = map_frames("present", averaging.is_present, [Operand(frames, FRAME_DIMS)], {}, bool)
+    return map_frames("length", averaging.stack_length, [Operand(present, ["capture"])], {}, np.int64)
+
+
+def _output_shape(frames: Array, held: Array, wanted: Array, length: Array) -> tuple[int, ...]:
+    return wanted.shape[-1], *frames.shape[-2:]
+
+
+def _average(images: xr.DataArray, n: int, mode: str) -> xr.DataArray:
+    count = images.sizes["capture"]
+    per_block = block_shape(images.sizes)["capture"] if images.chunks is not None else count
+    total, step = (count // n, max(per_block // n, 1)) if mode == "bin" else (count, per_block)
+    wanted = [np.arange(start, min(start + step, total)) for start in range(0, total, step)]
+    held = (
+        [averaging.captures_needed(some, n, mode, count) for some in wanted]
+        if per_block < count
+        else [np.arange(count)]
+    )
+    wanted = wanted if per_block < count else [np.arange(total)]
+
+    def in_blocks(variable: xr.Variable, parts: list[Array]) -> Operand:
+        chunked = (
+            variable.chunk({"capture": tuple(map(len, parts))}) if images.chunks is not None else variable
+        )
+        return Operand(chunked, [dim for dim in _STACK if dim in variable.dims])
+
+    frames = images.variable.isel(capture=np.concatenate(held)) if per_block < count else images.variable
+    operands = [
+        in_blocks(frames, held),
+        *(in_blocks(xr.Variable("capture", np.concatenate(parts)), parts) for parts in (held, wanted)),
+    ]
+    out = {"capture": tuple(map(len, wanted)), "y": images.sizes["y"], "x": images.sizes["x"]}
+    kernel = partial(averaging.window_means, n=n, mode=mode)
+    means = map_frames(
+        "average",
+        kernel,
+        [*operands, Operand(stack_lengths(images))],
+        out,
+        np.float32,
+        key=(n, mode),
+        along="capture",
+        shape=_output_shape,
+    )
+    captures = lineage_of(images).captures if images.chunks is not None else None
+    if captures is not None:
+        captures = captures // n if mode == "bin" else captures * (captures >= n)
+    return finish(means, images, "average", {"operation": "average", "n": n, "mode": mode}, captures=captures)
+
+
+def average(images: Images, n: int, mode: str = "centered", *, align: bool = False) -> Images:
+    """Means of ``n`` captures, which divide the noise variance by ``n`` (Zhang et al. 2019, eq. 7).
+
+    NaN pixels stay NaN and are left out of their neighbours' means. In a ragged archive, a stack
+    with fewer than ``n`` captures gives NaN.
+
+    Args:
+        mode: ``"centered"``: a window around each capture that stays inside the stack.
+            ``"circular"``: each capture and those after it, wrapping at the end, as in FMD.
+            ``"bin"``: runs that share no capture; a remainder is dropped.
+        align: Undo drift first, in whole pixels, since interpolation would change the noise.
+    """
+    array = labelled(images)
+    if mode not in averaging.MODES:
+        raise InputError(f"Unknown mode {mode!r}. Choose from: {', '.join(averaging.MODES)}.")
+    if not isinstance(n, int | np.integer) or n < 1:
+        raise InputError(f"n is {n!r}, but must be a whole number of captures, 1 or more.")
+    require_captures(array, max(n, 1 if "capture" in array.dims else 2), f"An average of {n}")
+    return same_kind(_average(aligned(array) if align else array, int(n), mode), images)
+
+
+def _totals_shape(frames: Array) -> tuple[int, ...]:
+    return 2, *frames.shape[-2:]
+
+
+def ground_truth(images: Images, *, align: bool = False) -> Images:
+    """The mean of all captures, which is a ground truth only if the scene is still.
+
+    ``align`` is as for `average`.
+    """
+    array = labelled(images)
+    require_captures(array, 2, "A ground truth")
+    array = aligned(array) if align else array
+    frame = {dim: array.sizes[dim] for dim in FRAME_DIMS}
+    frames = array.variable.chunk(block_shape(array.sizes)) if array.chunks is not None else array.variable
+    if (blocks := len(blocks_along(frames, "capture"))) == 1:
+        mean = map_frames("ground_truth", averaging.mean_frame, [Operand(frames, _STACK)], frame, np.float32)
+    else:
+        out = {"capture": (2,) * blocks, **frame}
+        totals = map_frames(
+            "totals",
+            averaging.totals,
+            [Operand(read_again(frames), _STACK)],
+            out,
+            float,
+            along="capture",
+            shape=_totals_shape,
+        )
+        sums, counts = (totals.isel(capture=slice(first, None, 2)).sum("capture") for first in (0, 1))
+        mean = (sums / counts.where(counts > 0)).astype(np.float32)
+    return same_kind(finish(mean, array, "ground_truth", {"operation": "ground_truth"}), images)

@@ -1,0 +1,178 @@
+"""The one way in which a kernel is mapped over blocks."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+from dask.graph_manipulation import clone
+
+from fmdscale.cluster.placement import mark_for_gpu, on_gpu_worker
+from fmdscale.cluster.schedulers import own_cores
+from fmdscale.io.lazy import absent, is_absent
+from fmdscale.kernels.threads import spread
+from fmdscale.kernels.types import Array
+from fmdscale.lineage import Labelled
+from fmdscale.schema import block_shape, is_image
+
+_VALUES_PER_THREAD = 2**16
+
+
+class Operand(NamedTuple):
+    array: Labelled
+    core: Sequence[str] = ()  # the dimensions that the kernel sees; it is mapped over the others
+
+
+@dataclass(frozen=True)
+class _BlockFunction:
+    kernel: Callable[..., Any]
+    spreads: tuple[tuple[Any, ...], ...]  # the indices that give each operand every mapped dimension
+    mapped: int
+    shape: Callable[..., tuple[int, ...]] | tuple[int, ...]
+    dtype: np.dtype[Any]
+    batch: int | None
+    gpu: bool
+
+    def __call__(self, *blocks: Any) -> Array:
+        arrays = [_unwrap(block)[spread] for block, spread in zip(blocks, self.spreads, strict=True)]
+        grid = np.broadcast_shapes(*(array.shape[: self.mapped] for array in arrays))
+        shape = grid + (self.shape(*arrays) if callable(self.shape) else self.shape)
+        if is_absent(arrays[0]) and self.dtype.kind == "f":
+            return absent(shape, self.dtype)
+        return on_gpu_worker(self.run, shape, *arrays) if self.gpu else self.run(shape, *arrays)
+
+    def run(self, shape: tuple[int, ...], *arrays: Array) -> Array:
+        grid, out = shape[: self.mapped], np.empty(shape, self.dtype)
+        inputs = [
+            np.broadcast_to(array, grid + array.shape[self.mapped :])
+            if array.shape[: self.mapped] != grid
+            else array
+            for array in arrays
+        ]
+        places = list(np.ndindex(grid))
+
+        def run_some(some: Sequence[tuple[int, ...]]) -> None:
+            if self.batch:
+                self.kernel(
+                    *([array[place] for place in some] for array in inputs),
+                    out=[out[place] for place in some],
+                )
+                return
+            for place in some:
+                out[place] = self.kernel(*(array[place] for array in inputs))
+
+        step = max(
+            self.batch or 1,
+            1 if self.batch else _VALUES_PER_THREAD // max(math.prod(arrays[0].shape[self.mapped :]), 1),
+        )
+        spread(run_some, [places[start : start + step] for start in range(0, len(places), step)], own_cores())
+        return out
+
+
+def _unwrap(block: Any) -> Array:
+    """Dask wraps a block in one list for each dimension that the result lacks."""
+    while isinstance(block, list):
+        (block,) = block
+    return np.asarray(block)
+
+
+def _lazy_inputs(
+    variables: Sequence[xr.Variable], cores: Sequence[Sequence[str]], along: str | None
+) -> list[xr.Variable]:
+    """Whole along their core dimensions, and chunked as the first along the rest."""
+    lead = variables[0]
+    if is_image(lead.dims) and (lead.chunks is None or any(len(lead.chunksizes[dim]) > 1 for dim in "yx")):
+        chunks: dict[Any, Any] = block_shape(lead.sizes)
+    else:
+        chunks = dict(lead.chunksizes)
+    chunked = []
+    for variable, core in zip(variables, cores, strict=True):
+        wanted = {dim: -1 if dim in core and dim != along else chunks.get(dim, -1) for dim in variable.dims}
+        if along in variable.dims and variable.chunks is not None:
+            wanted[along] = variable.chunksizes[along]
+        sizes = da.core.normalize_chunks(tuple(wanted.values()), variable.shape)
+        chunked.append(variable if variable.chunks == sizes else variable.chunk(wanted))
+    return chunked
+
+
+def map_frames(
+    name: str,
+    kernel: Callable[..., Any],
+    operands: Sequence[Operand],
+    out: Mapping[str, Any],
+    dtype: Any,
+    *,
+    key: Any = None,
+    along: str | None = None,
+    shape: Callable[..., tuple[int, ...]] | None = None,
+    batch: int | None = None,
+    gpu: bool = False,
+) -> xr.Variable:
+    """Call ``kernel`` on the operands' core dimensions, at each place along the first one's others.
+
+    The result is lazy if any operand is.
+
+    Args:
+        name, key: Together with the operands, they must identify the result.
+        out: The sizes of the dimensions that the kernel returns.
+        along: A core dimension that is seen one block at a time. ``out`` then gives its new chunks.
+        shape: With ``along``, the shape that the kernel returns for these operand blocks.
+        batch: Call the kernel on lists of this many at most, and with a list ``out`` to write to.
+    """
+    cores = [tuple(operand.core) for operand in operands]
+    variables = [getattr(operand.array, "variable", operand.array) for operand in operands]
+    mapped = [str(dim) for dim in variables[0].dims if dim not in cores[0]]
+    orders = [
+        (*(dim for dim in mapped if dim in variable.dims), *core)
+        for variable, core in zip(variables, cores, strict=True)
+    ]
+    variables = [
+        variable if variable.dims == order else variable.transpose(*order)
+        for variable, order in zip(variables, orders, strict=True)
+    ]
+    spreads = tuple((*(slice(None) if dim in order else None for dim in mapped), ...) for order in orders)
+    function = _BlockFunction(
+        kernel, spreads, len(mapped), shape or tuple(out.values()), np.dtype(dtype), batch, gpu
+    )
+    dims = (*mapped, *out)
+    if all(variable.chunks is None for variable in variables):
+        result = function(*(variable.values for variable in variables))
+        return xr.Variable(dims, result.copy() if is_absent(result) else result)
+
+    variables = _lazy_inputs(variables, cores, along)
+    arguments: list[Any] = []
+    for i, variable in enumerate(variables):
+        # Core dimensions are private to their operand, so that their sizes may differ.
+        arguments += [
+            variable.data,
+            tuple(dim if dim in mapped or dim == along else f"{dim}/{i}" for dim in variable.dims),
+        ]
+    array = da.blockwise(
+        function,
+        dims,
+        *arguments,
+        name=f"{name}-{tokenize(key, dims, [variable.data.name for variable in variables])}",
+        new_axes={dim: size for dim, size in out.items() if dim != along},
+        adjust_chunks={along: out[along]} if along else None,
+        align_arrays=False,
+        meta=np.empty((0,) * len(dims), dtype),
+    )
+    if gpu:
+        mark_for_gpu(array)
+    return xr.Variable(dims, array)
+
+
+def read_again(variable: xr.Variable) -> xr.Variable:
+    """The same values through tasks of their own.
+
+    A pass over many blocks that shared its reads with a later pass would keep them all in memory.
+    """
+    return xr.Variable(variable.dims, clone(variable.data, seed="fmdscale", assume_layers=True))
+
+
+def blocks_along(array: Labelled, dim: str) -> tuple[int, ...]:
+    return tuple(array.chunksizes[dim]) if array.chunks is not None else (array.sizes[dim],)

@@ -1,0 +1,58 @@
+"""Denoising."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fmdscale.kernels.denoiser import Denoiser
+from fmdscale.kernels.denoising import denoise_frames
+from fmdscale.kernels.types import Array
+from fmdscale.ops.blocks import Operand, map_frames
+from fmdscale.ops.images import Images, finish, labelled, same_kind
+from fmdscale.ops.methods import make_denoiser
+from fmdscale.ops.noise_input import Noise, model_of, noise_input
+from fmdscale.schema import FRAME_DIMS
+
+
+def _denoise(
+    frames: Sequence[Array], *noise: Sequence[Any], denoiser: Denoiser, out: Sequence[Array]
+) -> None:
+    denoise_frames(frames, list(map(model_of, *noise)), denoiser, out)
+
+
+def denoise(images: Images, method: Any = "bm3d", *, noise: Noise = "auto", **options: Any) -> Images:
+    """Denoise each frame. The result is float32, in the input's units, with its brightness kept.
+
+    NaN pixels stay where they are. A frame whose noise is nil or cannot be estimated comes back as it is.
+
+    Args:
+        method: A name from `fmdscale.ops.methods.METHODS`.
+        noise: An estimator's name, a pair ``(a, b)``, or a Dataset from `estimate_noise`.
+            ``(0, sigma**2)`` is plain Gaussian noise.
+        options: The method's own, such as ``profile="fast"`` for BM3D.
+    """
+    array = labelled(images)
+    denoiser = make_denoiser(method, options)
+    model = noise_input((0, 0) if denoiser.blind and isinstance(noise, str) else noise, array)
+    step = {
+        "operation": "denoise",
+        "method": method if isinstance(method, str) else "callable",
+        **denoiser.parameters(),
+    }
+    values = map_frames(
+        "denoise",
+        partial(_denoise, denoiser=denoiser),
+        [Operand(array, FRAME_DIMS), *model.operands],
+        {dim: array.sizes[dim] for dim in FRAME_DIMS},
+        np.float32,
+        key=step,
+        batch=denoiser.batch,
+        gpu=denoiser.needs_gpu,
+    )
+    result = finish(values, array, "denoised", step, model)
+    if isinstance(images, xr.DataArray) and not denoiser.blind:
+        result = result.assign_coords(a=model.a.variable, b=model.b.variable, offset=model.offset.variable)
+    return same_kind(result, images)

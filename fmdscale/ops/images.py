@@ -1,0 +1,112 @@
+"""What goes into and comes out of an operation: labelled arrays, or plain numpy ones."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import xarray as xr
+
+from fmdscale.errors import InputError
+from fmdscale.kernels.types import Array
+from fmdscale.lineage import Lineage, Step, attach, lineage_of, take
+from fmdscale.schema import FOV_DIMS, FRAME_DIMS, SPECTRUM_DIMS, check_frame_size, is_image, stack_dims
+
+Images = TypeVar("Images", xr.DataArray, Array)
+
+
+def labelled(images: Any, what: str = "images") -> xr.DataArray:
+    if isinstance(images, xr.Dataset):
+        raise InputError(
+            f"{what} is a Dataset. Pass one of its variables: {', '.join(map(str, images.data_vars))}."
+        )
+    if not isinstance(images, xr.DataArray):
+        if np.ndim(images) not in (2, 3):
+            raise InputError(
+                f"{what} has shape {np.shape(images)}, but a plain array is (y, x) or (capture, y, x). "
+                "Name its axes with xarray.DataArray."
+            )
+        images = xr.DataArray(images, dims=("capture", *FRAME_DIMS)[-np.ndim(images) :])
+    if not is_image(images.dims):
+        raise InputError(f"{what} has dimensions {images.dims}, without y and x. Use `.rename`.")
+    if images.dtype.kind not in "buif":
+        raise InputError(f"{what} has type {images.dtype}, but pixels are real numbers.")
+    if images.size == 0:
+        raise InputError(f"{what} is empty: its shape is {dict(images.sizes)}.")
+    check_frame_size(images.sizes["y"], images.sizes["x"], what)
+    return cast(xr.DataArray, images)
+
+
+def same_kind(result: xr.DataArray, images: Images) -> Images:
+    return cast(
+        Images,
+        result
+        if isinstance(images, xr.DataArray)
+        else result.data[()]
+        if result.chunks is None
+        else result.data,
+    )
+
+
+def require_captures(images: xr.DataArray, least: int, purpose: str) -> None:
+    count = images.sizes.get("capture", 1)
+    if count < least:
+        hint = (
+            " It has planes: if they are time points, give axes='TYX' (--axes TYX)."
+            if "z" in images.dims
+            else ""
+        )
+        raise InputError(f"{purpose} needs at least {least} captures, but the data has {count}.{hint}")
+
+
+def cover(other: xr.DataArray, images: xr.DataArray, what: str) -> xr.DataArray:
+    """The part of ``other`` that has the images' labels, in their order. Labels are never joined silently."""
+    positions: dict[str, Any] = {}
+    for dim in map(str, other.dims):
+        if dim in other.indexes and dim in images.coords and dim not in FRAME_DIMS:
+            if dim in images.indexes and other.indexes[dim].equals(images.indexes[dim]):
+                continue
+            wanted = images[dim].values
+            found = other.indexes[dim].get_indexer(wanted.ravel())
+            if (found < 0).any():
+                raise InputError(f"{what} lacks {dim}={wanted.ravel()[found < 0][0]}, which the images have.")
+            positions[dim] = found.reshape(wanted.shape)
+        elif dim not in SPECTRUM_DIMS and other.sizes[dim] != images.sizes.get(dim):
+            theirs = f"{images.sizes[dim]}" if dim in images.dims else "no such dimension"
+            raise InputError(f"{what} has {other.sizes[dim]} along {dim}, but the images have {theirs}.")
+    return take(other, positions) if positions else other
+
+
+def matched_reference(reference: Any, images: xr.DataArray) -> xr.DataArray:
+    matched = cover(labelled(reference, "reference"), images, "The reference")
+    for name in (*FOV_DIMS, "channel"):
+        # A reference picked with `.sel` keeps its label as a scalar: it is the truth of that stack alone.
+        if name in matched.coords and name in images.coords and matched[name].ndim == 0:
+            label = matched[name].item()
+            if (images[name].values != label).any():
+                raise InputError(f"The reference is of {name}={label}, but the images have another {name}.")
+    return matched
+
+
+def finish(
+    values: xr.Variable,
+    images: xr.DataArray,
+    name: str | None,
+    step: Step,
+    others: Sequence[xr.DataArray] = (),
+    captures: xr.Variable | None = None,
+) -> xr.DataArray:
+    """Give a result the images' order of dimensions, their coordinates, and its lineage."""
+    order = [dim for dim in images.dims if dim in values.dims]
+    values = values.transpose(*order, ...) if list(values.dims[: len(order)]) != order else values
+    coords = images.coords.to_dataset().drop_dims(
+        [dim for dim in images.dims if images.sizes[dim] != values.sizes.get(dim)], errors="ignore"
+    )
+    result = xr.DataArray(values, coords=coords.coords, name=name)
+    if result.chunks is not None:
+        lineage: Lineage = lineage_of(images)
+        lineage = replace(lineage, captures=captures) if captures is not None else lineage
+        if lineage.captures is not None and "capture" not in result.dims:
+            lineage = replace(lineage, captures=(lineage.captures > 0).astype(np.int64))
+        attach(result, lineage.then(step, stack_dims(result.dims), [lineage_of(other) for other in others]))
+    return result

@@ -1,0 +1,48 @@
+"""The table of denoising methods."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from fmdscale.errors import InputError
+from fmdscale.kernels.denoiser import Denoiser
+
+# Each entry makes a `Denoiser` from the method's options. It is imported when it is first used.
+METHODS = {
+    "bm3d": "fmdscale.kernels.bm3d:Bm3d",
+}
+
+
+def maker_of(method: str) -> Callable[..., Denoiser]:
+    if method not in METHODS:
+        raise InputError(f"Unknown method {method!r}. Choose from: {', '.join(METHODS)}.")
+    module, _, name = METHODS[method].partition(":")
+    maker: Callable[..., Denoiser] = getattr(import_module(module), name)
+    return maker
+
+
+def options_of(method: str) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(maker_of(method)).parameters
+
+
+def ready_methods() -> list[str]:
+    """Those that run with what is installed, and without an option such as ``weights``."""
+    installed = [name for name, maker in METHODS.items() if "networks" not in maker or find_spec("torch")]
+    return [
+        name
+        for name in installed
+        if all(option.default is not option.empty for option in options_of(name).values())
+    ]
+
+
+def make_denoiser(method: Any, options: Mapping[str, Any]) -> Denoiser:
+    known = options_of(method)
+    if unknown := [name for name in options if name not in known]:
+        raise InputError(f"{method} has no option {unknown[0]!r}. Its options: {', '.join(known) or 'none'}.")
+    if missing := [
+        name for name, option in known.items() if option.default is option.empty and name not in options
+    ]:
+        raise InputError(f"{method} needs {missing[0]}= (--{missing[0]}).")
+    return maker_of(method)(**options)

@@ -1,0 +1,53 @@
+"""The names of dimensions, and how frames are dealt into blocks."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+from fmdscale.errors import InputError
+
+FOV_DIMS = ("modality", "sample", "fov")
+FRAME_DIMS = ("y", "x")
+SERIES_DIMS = ("z", "capture")  # with a frame's, the dimensions inside a stack
+SPECTRUM_DIMS = ("frequency_y", "frequency_x")
+
+MAX_FRAME_PIXELS = 2**28
+_BLOCK_PIXELS = 2**24  # 64 MiB as float32
+_BLOCK_FRAMES = 4096
+
+
+def stack_dims(dims: Iterable[Hashable]) -> tuple[str, ...]:
+    """The dimensions that tell stacks apart: the archive's first, then any others."""
+    others = [str(dim) for dim in dims if dim not in (*SERIES_DIMS, *FRAME_DIMS, *SPECTRUM_DIMS, "axis")]
+    return (*(dim for dim in FOV_DIMS if dim in others), *(dim for dim in others if dim not in FOV_DIMS))
+
+
+def stored_order(dims: Iterable[Hashable]) -> tuple[str, ...]:
+    dims = tuple(dims)
+    return (*stack_dims(dims), *(dim for dim in (*SERIES_DIMS, *FRAME_DIMS) if dim in dims))
+
+
+def is_image(dims: Iterable[Hashable]) -> bool:
+    return set(FRAME_DIMS) <= set(dims)
+
+
+def block_shape(sizes: Mapping[Any, int]) -> dict[str, int]:
+    """One block, and so one shard: whole frames of one stack, in even runs."""
+    shape = dict.fromkeys(stack_dims(sizes), 1) | {dim: sizes[dim] for dim in FRAME_DIMS}
+    room = min(max(_BLOCK_PIXELS // max(sizes["y"] * sizes["x"], 1), 1), _BLOCK_FRAMES)
+    for dim in reversed(SERIES_DIMS):
+        if dim in sizes:
+            shape[dim] = math.ceil(sizes[dim] / math.ceil(sizes[dim] / room))
+            room //= shape[dim]
+    return {str(dim): shape[dim] for dim in sizes}
+
+
+def check_frame_size(height: int, width: int, what: object) -> None:
+    if not 0 < height * width <= MAX_FRAME_PIXELS:
+        raise InputError(
+            f"{what}: frames are {height}x{width}, and must hold from 1 to 2^28 pixels. Crop or tile them."
+        )
+
+
+def describe_stack(labels: Mapping[Any, Any]) -> str:
+    return ", ".join(f"{dim}={label}" for dim, label in labels.items()) or "the stack"

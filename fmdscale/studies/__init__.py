@@ -1,0 +1,1 @@
+"""Simulation, benchmarks and reports, built from the layers below."""

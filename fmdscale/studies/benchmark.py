@@ -1,0 +1,267 @@
+"""The FMD benchmark: PSNR, SSIM and time by method, noise level and configuration."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fmdscale.errors import InputError, StoreError
+from fmdscale.io.location import Source
+from fmdscale.io.manifest import StackNames
+from fmdscale.io.opening import open_groups
+from fmdscale.jobs.collect import collect
+from fmdscale.jobs.progress import list_briefly, note
+from fmdscale.jobs.selection import select
+from fmdscale.jobs.summary import captures_of, main_images, stored_dtype
+from fmdscale.kernels import metrics
+from fmdscale.kernels.denoiser import Denoiser
+from fmdscale.kernels.denoising import denoise_frame
+from fmdscale.kernels.estimators.stack import MOVING
+from fmdscale.kernels.types import Array
+from fmdscale.lineage import digest, lineage_of, take
+from fmdscale.ops.averaging import average, ground_truth
+from fmdscale.ops.blocks import Operand, map_frames
+from fmdscale.ops.images import finish, require_captures
+from fmdscale.ops.methods import make_denoiser, options_of, ready_methods
+from fmdscale.ops.noise import estimate_noise
+from fmdscale.ops.noise_input import model_of, noise_input
+from fmdscale.schema import FRAME_DIMS
+
+LEVELS = (1, 2, 4, 8, 16)
+PROTOCOLS = ("single", "stack")
+SCORES = ["psnr", "ssim", "seconds"]
+
+_warm: set[tuple[int, type]] = set()
+
+
+class _Case(NamedTuple):
+    """One noise level of one dataset."""
+
+    level: int
+    noisy: xr.DataArray
+    truth: xr.DataArray
+    scored: xr.DataArray  # which stacks
+    peak: float | None
+    averaged_from: xr.DataArray | None
+
+
+def _score(
+    frame: Array, truth: Array, *noise: Any, denoiser: Denoiser | None, peak: float | None
+) -> tuple[float, float, float]:
+    seconds = np.nan
+    if denoiser and np.isfinite(frame).any():
+        model = model_of(*noise)
+        if (key := digest(denoiser.parameters()), type(denoiser)) not in _warm:
+            denoise_frame(frame[:64, :64], model, denoiser)  # loading and compiling are no part of the time
+            _warm.add((key, type(denoiser)))
+        start = time.perf_counter()
+        frame = denoise_frame(frame, model, denoiser)
+        seconds = time.perf_counter() - start
+    frame = frame if peak is None else np.clip(frame, 0, peak)
+    return metrics.psnr(frame, truth, peak), metrics.ssim(frame, truth, peak), seconds
+
+
+def _still_stacks(images: xr.DataArray) -> xr.DataArray:
+    present = captures_of(images) > 1
+    motion = collect(estimate_noise(images)[["motion"]], present, "Looking for motion")[0]["motion"]
+    moving = (motion > MOVING).reset_coords(drop=True).transpose(*present.dims)
+    name_of = StackNames(present, tuple(map(str, present.dims)))
+    for stack in np.argwhere(moving.values):
+        note(f"Left out {name_of(tuple(stack))}: it moves, so it has no ground truth.")
+    return present & ~moving
+
+
+def _cases(dataset: xr.Dataset, levels: Sequence[int]) -> Iterator[_Case]:
+    images = main_images(dataset)
+    peak = 255.0 if stored_dtype(images) == np.uint8 else None
+    if "level" in images.dims:
+        for at in np.flatnonzero(np.isin(images["level"], levels)):
+            noisy = take(images, {"level": at}).drop_vars("level")
+            yield _Case(
+                int(images["level"][at]), noisy, dataset["reference"], captures_of(noisy) > 0, peak, None
+            )
+        return
+    require_captures(images, 2, "A benchmark's ground truth")
+    truth, still = ground_truth(images), _still_stacks(images)
+    for level in levels:
+        if (scored := still & (captures_of(images) > level)).any():
+            yield _Case(
+                level,
+                average(images, level, "circular") if level > 1 else images,
+                truth,
+                scored,
+                peak,
+                images,
+            )
+
+
+def _calibrate(case: _Case, estimator: str, protocol: str) -> xr.Dataset:
+    if protocol == "single" or case.averaged_from is None:
+        return estimate_noise(case.noisy, estimator, dim=() if protocol == "single" else None)
+    # Circular averages share captures, so their differences hide noise: scale the raw model instead.
+    raw = estimate_noise(case.averaged_from, estimator)
+    step = {"operation": "scale", "by": 1 / case.level}
+    return raw.assign(
+        {name: finish(raw[name].variable / case.level, raw[name], name, step) for name in ("a", "b")}
+    )
+
+
+def _scores(
+    case: _Case, method: str, denoiser: Denoiser | None, estimator: str, protocol: str
+) -> xr.DataArray:
+    model = noise_input(
+        _calibrate(case, estimator, protocol) if denoiser and not denoiser.blind else (0, 0), case.noisy
+    )
+    step = {
+        "operation": "score",
+        "method": method,
+        "peak": case.peak,
+        **(denoiser.parameters() if denoiser else {}),
+    }
+    operands = [Operand(case.noisy, FRAME_DIMS), Operand(case.truth, FRAME_DIMS), *model.operands]
+    kernel = partial(_score, denoiser=denoiser, peak=case.peak)
+    values = map_frames(
+        "score",
+        kernel,
+        operands,
+        {"axis": len(SCORES)},
+        float,
+        key=step,
+        gpu=bool(denoiser and denoiser.needs_gpu),
+    )
+    return finish(values, case.noisy, "scores", step, [case.truth, *model])
+
+
+class _Checkpoint:
+    """Finished stacks' scores by their id, a line each."""
+
+    def __init__(self, path: Source | None) -> None:
+        self.path = Path(path) if path else None
+        lines = self.path.read_text().split("\n") if self.path and self.path.exists() else []
+        # A kill can cut a line short.
+        self.scores = dict(json.loads(line) for line in lines if line.startswith("[") and line.endswith("]]"))
+
+    def add(self, key: int, scores: list[float]) -> None:
+        self.scores[key] = scores
+        if self.path:
+            with self.path.open("a") as file:
+                file.write("\n" + json.dumps([key, scores]))
+
+
+def _run(
+    scores: xr.DataArray, wanted: xr.DataArray, checkpoint: _Checkpoint, what: str
+) -> Iterator[dict[str, Any]]:
+    ids = lineage_of(scores).ids.transpose(*wanted.dims).values
+
+    def keep(stack: tuple[int, ...], values: dict[str, Array]) -> None:
+        frames = values["scores"][stack].reshape(-1, len(SCORES))
+        frames = frames[~np.isnan(frames[:, 0])]
+        checkpoint.add(int(ids[stack]), [len(frames), *(frames.sum(axis=0) / max(len(frames), 1)).tolist()])
+
+    pending = wanted & ~np.isin(ids, np.fromiter(checkpoint.scores, np.uint64))
+    ordered = scores.transpose(*wanted.dims, ...).reset_coords(drop=True).to_dataset()
+    if failed := collect(ordered, pending, what, keep)[1]:
+        raise StoreError(list_briefly([f"{stack}: {cause}" for stack, cause in failed.items()]))
+    labels = [wanted[dim].values.tolist() for dim in wanted.dims]
+    for stack in map(tuple, np.argwhere(wanted.values)):
+        row = {str(dim): along[at] for dim, along, at in zip(wanted.dims, labels, stack, strict=True)}
+        yield row | dict(zip(["frames", *SCORES], checkpoint.scores[int(ids[stack])], strict=True))
+
+
+def _test_data(source: Source | xr.Dataset | Mapping[str, xr.Dataset], fov: int | None) -> list[xr.Dataset]:
+    groups = (
+        {"main": source}
+        if isinstance(source, xr.Dataset)
+        else source
+        if isinstance(source, Mapping)
+        else open_groups(source)
+    )
+    if "test_mix" in groups and fov in (None, 19):
+        return [groups["test_mix"]]
+    try:
+        return list((groups if fov is None else select(groups, {"fov": [fov]})).values())
+    except InputError as error:
+        raise InputError(f"{error} Choose the held-out FOV with --fov.") from None
+
+
+def benchmark(
+    source: Source | xr.Dataset | Mapping[str, xr.Dataset],
+    methods: Sequence[str] | None = None,
+    *,
+    levels: Sequence[int] = LEVELS,
+    protocol: str = "single",
+    noise: str = "auto",
+    fov: int | None = 19,
+    weights: Mapping[str, Source] | None = None,
+    options: Mapping[str, Any] | None = None,
+    checkpoint: Source | None = None,
+) -> pd.DataFrame:
+    """A row for each method, noise level and stack: mean ``psnr``, ``ssim`` and ``seconds`` over its ``frames``.
+
+    FMD's ``test_mix`` is scored against its own ground truth. Any other stack is averaged circularly
+    to each level and scored against the mean of all its captures; moving stacks are left out. For
+    8-bit data the peak is 255 and results are clipped to it.
+
+    Args:
+        methods: ``"raw"`` scores the noisy frames. By default, all that can run.
+        protocol: ``"single"`` calibrates each frame alone, as the paper does; ``"stack"`` once a stack.
+        noise: The estimator.
+        fov: The held-out field of view, or None for all.
+        weights: A file for each network that needs one.
+        options: Each goes to the methods that have it, such as ``profile`` or ``device``.
+        checkpoint: A file that keeps finished scores, so that the same call again resumes.
+    """
+    weights, options = weights or {}, options or {}
+    if protocol not in PROTOCOLS:
+        raise InputError(f"Unknown protocol {protocol!r}. Choose from: {', '.join(PROTOCOLS)}.")
+    denoisers: dict[str, Denoiser | None] = {}
+    for method in [methods] if isinstance(methods, str) else methods or ["raw", *ready_methods(), *weights]:
+        own = (
+            {}
+            if method == "raw"
+            else {name: value for name, value in options.items() if name in options_of(method)}
+        )
+        denoisers[method] = (
+            None
+            if method == "raw"
+            else make_denoiser(method, own | ({"weights": weights[method]} if method in weights else {}))
+        )
+    if unused := [
+        name
+        for name in options
+        if not any(name in options_of(method) for method in denoisers if method != "raw")
+    ]:
+        raise InputError(f"None of the methods has an option {unused[0]!r}.")
+    cases = [case for dataset in _test_data(source, fov) for case in _cases(dataset, levels)]
+    finished, rows = _Checkpoint(checkpoint), []
+    for method, denoiser in denoisers.items():
+        for case in cases:
+            scores = _scores(case, method, denoiser, noise, protocol)
+            rows += [
+                {"method": method, "level": case.level} | row
+                for row in _run(scores, case.scored, finished, f"{method}, level {case.level}")
+            ]
+    if not rows:
+        raise InputError(
+            "No stack can be scored: each needs a still scene, and more captures than the noise level."
+        )
+    return pd.DataFrame(rows)
+
+
+def summarise(scores: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
+    """Means over frames, by method, level and any other columns. A colour image counts as its channels."""
+    keys = ["method", *by, "level"]
+    totals = (
+        scores[SCORES]
+        .mul(scores["frames"], axis=0)
+        .assign(frames=scores["frames"])
+        .groupby([scores[key] for key in keys], sort=False)
+        .sum(min_count=1)
+    )
+    return totals[SCORES].div(totals["frames"], axis=0).reset_index()

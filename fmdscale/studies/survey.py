@@ -1,0 +1,120 @@
+"""The noise and the state of each stack, as a table."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fmdscale.errors import InputError
+from fmdscale.jobs.collect import collect
+from fmdscale.jobs.summary import captures_of, main_images
+from fmdscale.kernels.estimators.paired import PAIRED_ESTIMATORS
+from fmdscale.kernels.noise_model import neighbour_correlation
+from fmdscale.ops.averaging import ground_truth
+from fmdscale.ops.exposure import brightness, clipping
+from fmdscale.ops.images import labelled
+from fmdscale.ops.motion import drift
+from fmdscale.ops.noise import estimate_noise
+from fmdscale.schema import FOV_DIMS, SERIES_DIMS, SPECTRUM_DIMS
+
+COLUMNS = [
+    "estimator",
+    "a",
+    "b",
+    "offset",
+    "correlation",
+    "photons",
+    "clipping",
+    "drift",
+    "motion",
+    "bleaching",
+    "note",
+]
+
+
+class Survey(NamedTuple):
+    table: pd.DataFrame
+    noise: xr.Dataset
+    frames: xr.Dataset  # each frame's brightness, clipping and drift
+    failed: dict[str, str]
+
+
+def pooling(images: xr.DataArray, by: Sequence[str] | None, per_frame: bool) -> Sequence[str] | None:
+    """``estimate_noise``'s ``dim``, from the labels that keep a model each. Channels always do."""
+    if per_frame and by is not None:
+        raise InputError("A model for each frame cannot be pooled too: give --per-frame or --by.")
+    if by is None:
+        return () if per_frame else None
+    if unknown := [dim for dim in by if dim not in (*FOV_DIMS, "channel", "level")]:
+        raise InputError(f"Cannot pool by {unknown[0]!r}. Choose from: {', '.join(FOV_DIMS)}.")
+    return [*SERIES_DIMS, *(dim for dim in FOV_DIMS if dim not in by and dim in images.dims)]
+
+
+def _bleaching(means: xr.DataArray, offset: xr.DataArray) -> xr.DataArray:
+    """The share of the signal lost from the first capture to the last, on a straight line through all."""
+    time = xr.DataArray(np.arange(means.sizes["capture"]), dims="capture").where(means.notnull())
+    centred = time - time.mean("capture")
+    loss = -(centred * means).sum("capture") / (centred**2).sum("capture", min_count=2) * time.max("capture")
+    return loss / (means.mean("capture") + loss / 2 - offset)
+
+
+def _columns(noise: xr.Dataset, frames: xr.Dataset) -> xr.Dataset:
+    def over_pooled(values: xr.DataArray, how: str) -> Any:
+        return getattr(values, how)([dim for dim in values.dims if dim not in noise["a"].dims])
+
+    columns = noise.drop_vars("spectrum")
+    columns["correlation"] = xr.apply_ufunc(
+        neighbour_correlation, noise["spectrum"], input_core_dims=[SPECTRUM_DIMS]
+    )
+    columns["photons"] = (over_pooled(frames["brightness"], "mean") - noise["offset"]) / noise["a"].where(
+        noise["a"] > 0
+    )
+    columns["clipping"] = over_pooled(frames["clipping"], "mean")
+    unknown = xr.full_like(noise["a"], np.nan)
+    columns["drift"] = over_pooled(abs(frames["drift"]), "max") if "drift" in frames else unknown
+    columns["bleaching"] = (
+        over_pooled(_bleaching(frames["brightness"], noise["offset"]), "mean")
+        if "drift" in frames
+        else unknown
+    )
+    return columns.reset_coords(drop=True)
+
+
+def noise_of(dataset: xr.Dataset, estimator: str, **options: Any) -> xr.Dataset:
+    """An estimator that needs a reference gets the dataset's own, or else the mean of the captures."""
+    images = main_images(dataset)
+    if estimator in PAIRED_ESTIMATORS:
+        options["reference"] = dataset["reference"] if "reference" in dataset else ground_truth(images)
+    return estimate_noise(images, estimator, **options)
+
+
+def survey(images: xr.DataArray, noise: xr.Dataset | None = None) -> Survey:
+    """Compute a table with a row for each noise model: by default, one for each stack.
+
+    Beside the model stand the ``correlation`` of neighbours' noise, mean ``photons`` a pixel, the
+    share of pixels ``clipping``, the largest ``drift`` in pixels, and the share of the signal lost to ``bleaching``.
+    """
+    images = labelled(images)
+    noise = estimate_noise(images) if noise is None else noise
+    frames = xr.Dataset({"brightness": brightness(images), "clipping": clipping(images)})
+    if images.sizes.get("capture", 1) > 1:
+        frames["drift"] = drift(images)
+    results, failed = collect(
+        xr.merge([noise, frames], compat="override"), captures_of(images) > 0, "Measuring stacks"
+    )
+    noise, frames = results[list(noise.data_vars)], results[list(frames.data_vars)]
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", RuntimeWarning)  # absent stacks are all NaN
+        columns = _columns(noise, frames)
+    table = (
+        columns.to_dataframe(noise["a"].dims).reset_index()
+        if columns.dims
+        else pd.DataFrame([{name: columns[name].item() for name in COLUMNS}])
+    )
+    captured = table["clipping"].notna() | table["note"].astype(bool)
+    return Survey(
+        table.loc[captured, [*noise["a"].dims, *COLUMNS]].reset_index(drop=True), noise, frames, failed
+    )
