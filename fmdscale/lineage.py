@@ -89,9 +89,7 @@ def take(array: xr.DataArray, positions: Mapping[str, Any]) -> xr.DataArray:
         for part in (lineage.ids, lineage.captures)
     )
     lineage = replace(lineage, ids=ids, captures=captures)
-    if inside := {
-        dim: np.asarray(at).tolist() for dim, at in positions.items() if dim not in stack_dims(array.dims)
-    }:
+    if inside := {dim: np.asarray(at).tolist() for dim, at in positions.items() if dim not in stack_dims(array.dims)}:
         lineage = lineage.then({"operation": "select", **inside}, stack_dims(taken.dims))
         if captures is not None and "capture" in inside:
             kept = captures > xr.Variable("capture", np.atleast_1d(inside["capture"]))

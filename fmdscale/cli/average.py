@@ -22,9 +22,7 @@ def _mention_drift(images: "xr.DataArray") -> None:
     from fmdscale.ops.motion import drift
 
     wanted = captures_of(images) > 1
-    shifts = collect(drift(images).to_dataset(), wanted, "Measuring drift")[0]["drift"].transpose(
-        *wanted.dims, ...
-    )
+    shifts = collect(drift(images).to_dataset(), wanted, "Measuring drift")[0]["drift"].transpose(*wanted.dims, ...)
     largest = np.nan_to_num(abs(shifts.values)).reshape(*wanted.shape, -1).max(axis=-1)
     name_of = StackNames(wanted, tuple(map(str, wanted.dims)))
     if lines := [

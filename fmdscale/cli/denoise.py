@@ -22,11 +22,7 @@ def _noise_model(noise: str, dataset: "xr.Dataset", pooling: Pooling) -> "xr.Dat
         return noise_of(dataset, noise, **pooling.options(images))
     if pooling.by is not None or pooling.per_frame:
         raise InputError("--by and --per-frame say how to estimate the noise, but --noise gives it.")
-    model = (
-        read_calibration(noise, images)
-        if noise.lower().endswith(".json")
-        else pair_as_model(noise.split(","))
-    )
+    model = read_calibration(noise, images) if noise.lower().endswith(".json") else pair_as_model(noise.split(","))
     return model if pooling.offset is None else model.assign(offset=pooling.offset)
 
 
@@ -35,9 +31,7 @@ def _summarise_checks(outcome: "Outcome") -> None:
     from fmdscale.jobs.summary import plural
     from fmdscale.studies.self_check import concerns
 
-    lines = [
-        f"  {stack}: {reason}" for tables in outcome.tables.values() for stack, reason in concerns(tables)
-    ]
+    lines = [f"  {stack}: {reason}" for tables in outcome.tables.values() for stack, reason in concerns(tables)]
     if lines:
         say(f"Worth a look, {plural(len(lines), 'stack')}:\n{list_briefly(lines)}")
     elif outcome.tables:

@@ -30,6 +30,4 @@ def ingest(
         if writing.dry_run:
             print(*describe_work(groups, target, writing.overwrite, replace), sep="\n")
         else:
-            report_outcome(
-                write_store(groups, target, writing.overwrite, replace, writing.skip_failed), archive
-            )
+            report_outcome(write_store(groups, target, writing.overwrite, replace, writing.skip_failed), archive)

@@ -45,15 +45,11 @@ def noise(
         for dataset in reading.open(source).values():
             images = main_images(dataset)
             if normalize and stored_dtype(images).kind == "f":
-                raise InputError(
-                    "--normalize scales by the range of an integer type, but these pixels are floats."
-                )
+                raise InputError("--normalize scales by the range of an integer type, but these pixels are floats.")
             surveys.append(found := survey(images, noise_of(dataset, method, **pooling.options(images))))
             if normalize:
                 top = np.iinfo(stored_dtype(images)).max
-                found.table[["a", "b"]] = to_convention(
-                    found.table[["a", "b"]].to_xarray(), "fmd", top
-                ).to_pandas()
+                found.table[["a", "b"]] = to_convention(found.table[["a", "b"]].to_xarray(), "fmd", top).to_pandas()
                 found.table["offset"] /= top
             if method == "auto" and images.sizes.get("capture", 1) == 1 and "z" in images.dims:
                 say("The source has planes but one capture. If they are time points, add --axes TYX.")

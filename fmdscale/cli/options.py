@@ -58,9 +58,7 @@ class Running:
         from fmdscale.jobs.progress import watched_by
 
         with ExitStack() as stack:
-            stack.enter_context(
-                join(self.scheduler) if self.scheduler else dask.config.set(num_workers=self.cores)
-            )
+            stack.enter_context(join(self.scheduler) if self.scheduler else dask.config.set(num_workers=self.cores))
             stack.enter_context(watched_by(stack.enter_context(progress_display())))
             yield stack
 
@@ -127,11 +125,8 @@ class MethodOptions:
 
     def given(self) -> dict[str, Any]:
         named = {
-            name: value
-            for name in ("profile", "device", "data_range")
-            if (value := getattr(self, name)) is not None
+            name: value for name in ("profile", "device", "data_range") if (value := getattr(self, name)) is not None
         }
         return named | {
-            name.replace("-", "_"): _literal(text)
-            for name, text in named_values(self.option, "--option").items()
+            name.replace("-", "_"): _literal(text) for name, text in named_values(self.option, "--option").items()
         }

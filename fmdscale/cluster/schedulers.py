@@ -55,13 +55,9 @@ def check_versions(client: Any) -> None:
             return None
 
     versions = {"the scheduler": client.run_on_scheduler(installed_version), **client.run(installed_version)}
-    wrong = [
-        f"{name} has {version or 'none'}" for name, version in versions.items() if version != __version__
-    ]
+    wrong = [f"{name} has {version or 'none'}" for name, version in versions.items() if version != __version__]
     if wrong:
-        raise ClusterError(
-            f"The cluster needs fmdscale {__version__}, but {'; '.join(wrong)}. Install it there."
-        )
+        raise ClusterError(f"The cluster needs fmdscale {__version__}, but {'; '.join(wrong)}. Install it there.")
 
 
 @contextmanager
@@ -74,12 +70,8 @@ def join(scheduler: str) -> Iterator[Any]:
         if not is_address:
             with open(scheduler):  # distributed would wait for it for ever
                 pass
-        client = Client(
-            timeout=_CONNECT_SECONDS, **{"address" if is_address else "scheduler_file": scheduler}
-        )
+        client = Client(timeout=_CONNECT_SECONDS, **{"address" if is_address else "scheduler_file": scheduler})
     except OSError as error:
-        raise ClusterError(
-            f"Cannot reach the scheduler {scheduler}: {error}. Check that it is running."
-        ) from error
+        raise ClusterError(f"Cannot reach the scheduler {scheduler}: {error}. Check that it is running.") from error
     with client:
         yield client

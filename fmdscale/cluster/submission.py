@@ -73,9 +73,7 @@ def _run_locally(units: list[Unit], outputs: dict[Any, Call], done: Callable[[Ca
             done(outputs[key], result)
 
     graph = {unit.key: Task(unit.key, run_unit, unit, *map(TaskRef, unit.inputs)) for unit in units}
-    (get_scheduler() or dask.threaded.get)(
-        graph, list(outputs), callbacks=[(None, None, None, finished, None)]
-    )
+    (get_scheduler() or dask.threaded.get)(graph, list(outputs), callbacks=[(None, None, None, finished, None)])
 
 
 def _run_pickled(unit: bytes, *inputs: Any) -> Any:
@@ -107,15 +105,11 @@ def _collect(futures: dict[Any, Call], done: Callable[[Call, Any], None]) -> Non
 
     for future, result in as_completed(futures, with_results=True, raise_errors=False):
         if future.status != "finished":  # its worker died again and again, or the scheduler went away
-            result = Failure(
-                result[1] if isinstance(result, tuple) else RuntimeError("the task was cancelled")
-            )
+            result = Failure(result[1] if isinstance(result, tuple) else RuntimeError("the task was cancelled"))
         done(futures.pop(future), result)
 
 
-def run_calls(
-    arrays: Sequence[Any], groups: Iterable[Sequence[Call]], done: Callable[[Call, Any], None]
-) -> None:
+def run_calls(arrays: Sequence[Any], groups: Iterable[Sequence[Call]], done: Callable[[Call, Any], None]) -> None:
     """Run the calls on blocks of these dask arrays, and hand each result or `Failure` to ``done``.
 
     A group stays in one batch, so what its calls share, such as a stack's calibration, runs once.

@@ -61,6 +61,4 @@ def _open_group(root: Location, origin: str, group: Group, masked: bool) -> xr.D
 
 
 def open_store(root: Location, manifest: Manifest, masked: bool) -> dict[str, xr.Dataset]:
-    return {
-        name: _open_group(root, manifest.origin, group, masked) for name, group in manifest.groups.items()
-    }
+    return {name: _open_group(root, manifest.origin, group, masked) for name, group in manifest.groups.items()}

@@ -24,12 +24,7 @@ def absent(shape: tuple[int, ...], dtype: Any) -> Array:
 
 
 def is_absent(block: Array) -> bool:
-    return (
-        block.size > 0
-        and not any(block.strides)
-        and block.dtype.kind == "f"
-        and bool(np.isnan(block.flat[0]))
-    )
+    return block.size > 0 and not any(block.strides) and block.dtype.kind == "f" and bool(np.isnan(block.flat[0]))
 
 
 def fill_value(dtype: Any) -> Any:

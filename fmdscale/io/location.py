@@ -134,11 +134,7 @@ class Location:
     def files(self) -> dict[str, dict[str, Any]]:
         """Every file below, by its relative path. Links to folders are followed."""
         if self.is_local:
-            paths = (
-                Path(folder, name)
-                for folder, _, names in os.walk(self.url, followlinks=True)
-                for name in names
-            )
+            paths = (Path(folder, name) for folder, _, names in os.walk(self.url, followlinks=True) for name in names)
             return {path.relative_to(self.url).as_posix(): _local_info(path) for path in paths}
         root = self.fs._strip_protocol(self.url) + "/"
         found = self.attempt(lambda: self.fs.find(self.url, detail=True))
@@ -158,9 +154,7 @@ class Location:
             self.attempt(lambda: self._write_local(parts, exclusive))
         else:
             content = b"".join(parts)
-            self.attempt(
-                lambda: self.fs.pipe_file(self.url, content, mode="create" if exclusive else "overwrite")
-            )
+            self.attempt(lambda: self.fs.pipe_file(self.url, content, mode="create" if exclusive else "overwrite"))
 
     def _write_local(self, parts: Iterable[bytes], exclusive: bool) -> None:
         temporary = self.temporary()

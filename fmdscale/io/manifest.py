@@ -98,9 +98,7 @@ def encode_manifest(manifest: Manifest) -> bytes:
     def kept(variable: Any) -> dict[str, Any]:
         values = variable.values
         is_text = values.dtype.kind in "OT"
-        arrays.append(
-            np.char.encode(np.array(values.tolist(), str), "utf-8", "surrogateescape") if is_text else values
-        )
+        arrays.append(np.char.encode(np.array(values.tolist(), str), "utf-8", "surrogateescape") if is_text else values)
         return {
             "array": f"arr_{len(arrays) - 1}",
             "dims": variable.dims,
@@ -128,9 +126,7 @@ def encode_manifest(manifest: Manifest) -> bytes:
         }
         for name, group in manifest.groups.items()
     }
-    header = json.dumps(
-        {"format": FORMAT_VERSION, "origin": manifest.origin, "groups": groups}, default=_plain
-    )
+    header = json.dumps({"format": FORMAT_VERSION, "origin": manifest.origin, "groups": groups}, default=_plain)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         # Entries carry no date, so equal manifests are equal bytes.
@@ -163,9 +159,7 @@ def _decode(data: bytes, root: Location) -> Manifest:
 
     groups = {}
     for name, group in header["groups"].items():
-        tables, coords = (
-            {key: restored(entry) for key, entry in group[part].items()} for part in ("tables", "coords")
-        )
+        tables, coords = ({key: restored(entry) for key, entry in group[part].items()} for part in ("tables", "coords"))
         groups[name] = Group(
             {key: images(entry, name) for key, entry in group["images"].items()},
             xr.Dataset(tables, coords, group["attrs"]),
@@ -179,6 +173,4 @@ def read_manifest(root: Location) -> Manifest | None:
     try:
         return None if data is None else _decode(data, root)
     except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, OSError) as error:
-        raise StoreError(
-            f"{root}: {MANIFEST} is corrupt ({error}). Delete that file and run the job again."
-        ) from error
+        raise StoreError(f"{root}: {MANIFEST} is corrupt ({error}). Delete that file and run the job again.") from error

@@ -29,9 +29,7 @@ def open_groups(
     if not is_store(root):
         return open_catalogue(discover(root, pattern, axes), masked)
     if pattern or axes:
-        raise InputError(
-            f"{root} is an archive, whose axes are fixed: `pattern` and `axes` apply to image files."
-        )
+        raise InputError(f"{root} is an archive, whose axes are fixed: `pattern` and `axes` apply to image files.")
     return open_store(root, finished_manifest(root), masked)
 
 

@@ -47,9 +47,7 @@ def _in_runs(function: Any, items: list[Any], pixels: int) -> list[Any]:
     """Spread frames over the cores, in runs long enough to be worth a thread."""
     step = max(_PIXELS_PER_THREAD // pixels, 1)
     runs = [items[start : start + step] for start in range(0, len(items), step)]
-    return [
-        result for run in spread(lambda run: list(map(function, run)), runs, own_cores()) for result in run
-    ]
+    return [result for run in spread(lambda run: list(map(function, run)), runs, own_cores()) for result in run]
 
 
 def _encode(frame: Array) -> list[bytes]:

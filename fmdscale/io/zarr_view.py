@@ -25,9 +25,7 @@ def _jsonable(attrs: dict[Any, Any]) -> dict[str, Any]:
             json.dumps(
                 attrs,
                 default=lambda value: (
-                    np.asarray(value).tolist()
-                    if np.ndim(value) or isinstance(value, np.generic)
-                    else str(value)
+                    np.asarray(value).tolist() if np.ndim(value) or isinstance(value, np.generic) else str(value)
                 ),
             )
         )
@@ -42,9 +40,7 @@ def _describe_group(store: MemoryStore, path: str, group: Group) -> None:
     for images in group.images.values():
         dims = list(images.sizes)
         coordinates = [
-            str(name)
-            for name, coord in tables.coords.items()
-            if name not in dims and set(coord.dims) <= set(dims)
+            str(name) for name, coord in tables.coords.items() if name not in dims and set(coord.dims) <= set(dims)
         ]
         recipe = {"recipe": images.lineage.steps} if images.lineage.steps else {}
         zarr.create_array(
@@ -68,9 +64,7 @@ def write_view(root: Location, manifest: Manifest) -> None:
     documents: dict[str, Any] = {}
     store = MemoryStore(documents)
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", zarr.errors.ZarrUserWarning
-        )  # that consolidation is not yet in the spec
+        warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)  # that consolidation is not yet in the spec
         warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
         for i, (name, group) in enumerate(manifest.groups.items()):
             _describe_group(store, name if i else "", group)

@@ -44,12 +44,9 @@ def read_calibration(source: Source, images: xr.DataArray) -> xr.Dataset:
     try:
         entries = json.loads(file.read())["models"]
         models = [
-            {name: np.array(entry[name], float).reshape(shape) for name, shape in _SHAPES.items()}
-            for entry in entries
+            {name: np.array(entry[name], float).reshape(shape) for name, shape in _SHAPES.items()} for entry in entries
         ]
-        dims = [
-            dim for dim in entries[0]["labels"] if len({entry["labels"].get(dim) for entry in entries}) > 1
-        ]
+        dims = [dim for dim in entries[0]["labels"] if len({entry["labels"].get(dim) for entry in entries}) > 1]
     except FileNotFoundError:
         raise InputError(f"{file} does not exist.") from None
     except (ValueError, KeyError, TypeError, IndexError) as error:
@@ -57,8 +54,7 @@ def read_calibration(source: Source, images: xr.DataArray) -> xr.Dataset:
             f"{file} is no calibration ({error!r}). Make one with `fmdscale noise SOURCE -o FILE`."
         ) from None
     by_labels = {
-        tuple(entry["labels"].get(dim) for dim in dims): model
-        for entry, model in zip(entries, models, strict=True)
+        tuple(entry["labels"].get(dim) for dim in dims): model for entry, model in zip(entries, models, strict=True)
     }
     if len(by_labels) < len(entries) or set(dims) - set(images.dims):
         raise InputError(
@@ -79,7 +75,5 @@ def read_calibration(source: Source, images: xr.DataArray) -> xr.Dataset:
             )
         for name in _SHAPES:
             values[name][place] = model[name]
-    variables = {
-        name: ((*dims, *(SPECTRUM_DIMS if _SHAPES[name] else ())), array) for name, array in values.items()
-    }
+    variables = {name: ((*dims, *(SPECTRUM_DIMS if _SHAPES[name] else ())), array) for name, array in values.items()}
     return xr.Dataset(variables, {dim: present[dim].variable for dim in dims})

@@ -36,13 +36,8 @@ def collect(
         str(name): array.variable.chunk(dict.fromkeys(set(dims) & set(array.dims), 1))
         for name, array in results.data_vars.items()
     }
-    values = {
-        name: np.full(array.shape, fill_value(array.dtype), array.dtype) for name, array in lazy.items()
-    }
-    edges = {
-        name: [np.cumsum([0, *sizes]).tolist() for sizes in array.chunks or ()]
-        for name, array in lazy.items()
-    }
+    values = {name: np.full(array.shape, fill_value(array.dtype), array.dtype) for name, array in lazy.items()}
+    edges = {name: [np.cumsum([0, *sizes]).tolist() for sizes in array.chunks or ()] for name, array in lazy.items()}
     name_of, failed = StackNames(wanted, dims), {}
     progress = Progress(what, int(wanted.sum()))
 
@@ -66,9 +61,9 @@ def collect(
             failed[name_of(stack)] = str(result)
             return
         for (name, index), block in zip(parts, result, strict=True):
-            values[name][
-                (*(slice(cuts[i], cuts[i + 1]) for cuts, i in zip(edges[name], index, strict=True)), ...)
-            ] = block
+            values[name][(*(slice(cuts[i], cuts[i + 1]) for cuts, i in zip(edges[name], index, strict=True)), ...)] = (
+                block
+            )
         if each:
             each(stack, values)
 

@@ -23,10 +23,7 @@ def _known_fovs(archive: Location) -> KnownFovs:
         if "source" in group.tables.coords and group.tables["source"].dims == FOV_DIMS:
             sources = group.tables["source"].values
             modality, sample, fov = (group.tables[dim].values for dim in FOV_DIMS)
-            known |= {
-                (modality[i], sample[j], sources[i, j, k]): int(fov[k])
-                for i, j, k in np.argwhere(sources != "")
-            }
+            known |= {(modality[i], sample[j], sources[i, j, k]): int(fov[k]) for i, j, k in np.argwhere(sources != "")}
     return known
 
 
@@ -68,6 +65,4 @@ def ingest(
         overwrite, skip_failed: As for `save`.
     """
     target = Location.of(archive)
-    return write_store(
-        find_stacks(source, target, pattern, axes, overwrite), target, overwrite, replace, skip_failed
-    )
+    return write_store(find_stacks(source, target, pattern, axes, overwrite), target, overwrite, replace, skip_failed)

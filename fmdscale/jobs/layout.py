@@ -54,9 +54,7 @@ class Placed:
     def stacks(self, skip_changed: bool) -> Iterator[tuple[Stack, Stack]]:
         """Each stack that may hold frames: its position in the dataset, and in the store."""
         wanted = (
-            np.ones(self.lineage.ids.shape, bool)
-            if self.lineage.captures is None
-            else self.lineage.captures.values > 0
+            np.ones(self.lineage.ids.shape, bool) if self.lineage.captures is None else self.lineage.captures.values > 0
         )
         for stack in map(tuple, np.argwhere(wanted & ~(self.changed & skip_changed)).tolist()):
             yield stack, tuple(int(along[at]) for along, at in zip(self.positions, stack, strict=True))
@@ -78,11 +76,7 @@ class Layout:
         labels = {dim: self._merge_labels(dim) for dim in self.stack_dims if dim in dataset.indexes}
         for images in old.images.values() if old else ():
             self.sizes |= {dim: max(size, self.sizes.get(dim, 0)) for dim, size in images.sizes.items()}
-        small = {
-            str(key): variable
-            for key, variable in dataset.variables.items()
-            if key not in (*pictures, *labels)
-        }
+        small = {str(key): variable for key, variable in dataset.variables.items() if key not in (*pictures, *labels)}
         self.group = Group(self._old_images(), self._tables(small, labels))
         self.columns = {key: self.group.tables.variables[key].values for key in small}
         self.computed_apart = small  # less those that a variable's shards take along
@@ -113,19 +107,13 @@ class Layout:
         variables = {key: _grown(before.get(key), like, sizes) for key, like in (before | small).items()}
         for key in small.keys() & set(self.dataset.indexes):  # immutable once in a Dataset, so filled here
             variables[key].values[: self.dataset.sizes[key]] = small.pop(key).values
-        coords = {
-            key: variables.pop(key)
-            for key in list(variables)
-            if key in self.dataset.coords or key in old.coords
-        }
+        coords = {key: variables.pop(key) for key in list(variables) if key in self.dataset.coords or key in old.coords}
         return xr.Dataset(variables, labels | coords, old.attrs | self.dataset.attrs)
 
     def _old_images(self) -> dict[str, StoredImages]:
         images = {}
         for key, old in self.old.images.items() if self.old else ():
-            ids, captures = (
-                _grown(part, part, self.sizes) for part in (old.lineage.ids, old.lineage.captures)
-            )
+            ids, captures = (_grown(part, part, self.sizes) for part in (old.lineage.ids, old.lineage.captures))
             images[key] = replace(
                 old,
                 sizes={dim: self.sizes[dim] for dim in old.sizes},
@@ -144,9 +132,7 @@ class Layout:
             self.name,
         )
         attrs = {
-            key: value
-            for key, value in array.attrs.items()
-            if key not in ("_FillValue", "scale_factor", "add_offset")
+            key: value for key, value in array.attrs.items() if key not in ("_FillValue", "scale_factor", "add_offset")
         }
         return StoredImages(path, sizes, block_shape(sizes), np.dtype(array.dtype.name), blank, attrs)
 
@@ -165,9 +151,7 @@ class Layout:
         positions = [self.positions[dim] for dim in dims]
         assert stored.lineage.captures is not None
         was_present = np.asarray(stored.lineage.captures.values[np.ix_(*positions)] > 0)
-        changed = was_present & (
-            stored.lineage.ids.values[np.ix_(*positions)] != lineage.ids.transpose(*dims).values
-        )
+        changed = was_present & (stored.lineage.ids.values[np.ix_(*positions)] != lineage.ids.transpose(*dims).values)
         parts = {
             name: part if part is None else part.transpose(*dims)
             for name, part in (("ids", lineage.ids), ("captures", lineage.captures))
@@ -176,9 +160,7 @@ class Layout:
             changed &= parts["captures"].values > 0  # type: ignore[union-attr]
         tables = self._take_tables(stored)
         blocks = array.variable.transpose(*order).chunk(stored.block).data
-        return Placed(
-            blocks, replace(lineage, **parts), stored, positions, StackNames(array, dims), changed, tables
-        )  # type: ignore[arg-type]
+        return Placed(blocks, replace(lineage, **parts), stored, positions, StackNames(array, dims), changed, tables)  # type: ignore[arg-type]
 
     def _take_tables(self, stored: StoredImages) -> dict[str, xr.Variable]:
         """The small variables of which each of these shards has its own part."""

@@ -45,9 +45,7 @@ def select(groups: Mapping[str, xr.Dataset], selection: Mapping[str, Sequence[An
             )
     selected = {}
     for name, dataset in groups.items():
-        positions = {
-            dim: np.flatnonzero(np.isin(_labels(dataset, dim), labels)) for dim, labels in wanted.items()
-        }
+        positions = {dim: np.flatnonzero(np.isin(_labels(dataset, dim), labels)) for dim, labels in wanted.items()}
         if all(map(len, positions.values())):
             parts = {key: take(array, positions).variable for key, array in dataset.data_vars.items()}
             selected[name] = dataset.isel(positions).assign(parts)

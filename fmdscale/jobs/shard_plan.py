@@ -19,9 +19,7 @@ def _listed(values: Array) -> list[Any]:
     return list((values.view(np.int64) if values.dtype.kind in "mM" else values).tolist())
 
 
-def _write(
-    shard: Shard, axes: tuple[Any, ...], captures: int, names: list[str], block: Array, *tables: Array
-) -> Note:
+def _write(shard: Shard, axes: tuple[Any, ...], captures: int, names: list[str], block: Array, *tables: Array) -> Note:
     parts = {name: [np.shape(table), _listed(table)] for name, table in zip(names, tables, strict=True)}
     return shard.write(block[axes][:, :captures], {"tables": parts})
 
@@ -49,11 +47,7 @@ class Block(NamedTuple):
     def _region(self, dims: Any, stack: Stack) -> tuple[Any, ...]:
         block, sizes = self.placed.stored.block, self.layout.sizes_given
         places = {dim: slice(at, at + 1) for dim, at in zip(self.placed.lineage.ids.dims, stack, strict=True)}
-        places |= {
-            dim: slice(at, min(at + block[dim], sizes[dim]))
-            for dim, at in self.starts.items()
-            if dim in block
-        }
+        places |= {dim: slice(at, min(at + block[dim], sizes[dim])) for dim, at in self.starts.items() if dim in block}
         return tuple(places.get(dim, slice(None)) for dim in dims)
 
     def _key(self, array: Any, dims: Any) -> tuple[Any, ...]:
@@ -96,6 +90,4 @@ def plan_stacks(layout: Layout, keep_changed: bool) -> Iterator[list[Block]]:
         new_counts = np.full(new_ids.shape, whole) if given.captures is None else given.captures.values
         for stack, place in placed.stacks(keep_changed):
             ids[place], counts[place] = new_ids[stack], new_counts[stack]
-            yield [
-                Block(layout, placed, stack, place, starts) for starts in placed.stored.block_starts(place)
-            ]
+            yield [Block(layout, placed, stack, place, starts) for starts in placed.stored.block_starts(place)]

@@ -49,9 +49,7 @@ def _probe(shards: Sequence[tuple[Shard, bool]]) -> list[Note | None]:
 class StoreJob:
     """A job's way from what the store holds now to its next manifest."""
 
-    def __init__(
-        self, datasets: Mapping[str, xr.Dataset], root: Location, fresh: bool, keep_changed: bool
-    ) -> None:
+    def __init__(self, datasets: Mapping[str, xr.Dataset], root: Location, fresh: bool, keep_changed: bool) -> None:
         self.root, self.outcome = root, Outcome()
         self.seen = None if fresh else (root / MANIFEST).read_if_present()
         old = read_manifest(root) if self.seen else None
@@ -118,9 +116,7 @@ class StoreJob:
                 # A full disk or a dead server is no bad stack: every other would fail too.
                 in_a_row += type(result.error) is StoreError
                 if in_a_row >= 4:
-                    raise StoreError(
-                        f"{result}. The store is unfinished: run the job again when that is mended."
-                    )
+                    raise StoreError(f"{result}. The store is unfinished: run the job again when that is mended.")
             else:
                 self._record(call.tag, result)
                 self.outcome.written, in_a_row = self.outcome.written + 1, 0
@@ -152,9 +148,7 @@ class StoreJob:
         manifest = Manifest(origin, self.groups)
         content, present = encode_manifest(manifest), (self.root / MANIFEST).read_if_present()
         if present not in (self.seen, content):
-            raise StoreError(
-                f"Another run changed {self.root} meanwhile. Run this job again to add its stacks."
-            )
+            raise StoreError(f"Another run changed {self.root} meanwhile. Run this job again to add its stacks.")
         if present != content:
             (self.root / ROOT_DOCUMENT).remove()
             (self.root / MANIFEST).write([content])
@@ -195,10 +189,7 @@ def write_store(
     job.write_pending()
     outcome = job.outcome
     if outcome.failed and not skip_failed:
-        causes = [
-            cause if cause.startswith(stack) else f"{stack}: {cause}"
-            for stack, cause in outcome.failed.items()
-        ]
+        causes = [cause if cause.startswith(stack) else f"{stack}: {cause}" for stack, cause in outcome.failed.items()]
         raise StoreError(
             f"{list_briefly(causes)}\n{root} is unfinished. Mend that and run again, or finish without (--skip-failed)."
         )

@@ -61,9 +61,7 @@ def describe_layout(groups: Mapping[str, xr.Dataset]) -> Iterator[str]:
         images, prefix = main_images(dataset), f"{group}: " if len(groups) > 1 else ""
         yield f"{prefix}{images.name}({', '.join(f'{dim}: {size}' for dim, size in images.sizes.items())})"
         for step in images.attrs.get("recipe", ()):
-            settings = ", ".join(
-                f"{name}={value}" for name, value in step.items() if name not in ("operation", "with")
-            )
+            settings = ", ".join(f"{name}={value}" for name, value in step.items() if name not in ("operation", "with"))
             yield f"{prefix}made by {step['operation']}({settings})"
 
 
@@ -75,10 +73,7 @@ def contents_table(groups: Mapping[str, xr.Dataset]) -> pd.DataFrame:
         counts = captures_of(images).expand_dims([dim for dim in FOV_DIMS if dim not in images.dims])
         sizes = images.coords.get("pixel_size", xr.DataArray(np.nan)).reset_coords(drop=True)
         stacks = (
-            xr.Dataset({"captures": counts, "pixel_size": sizes})
-            .to_dataframe()
-            .reset_index()
-            .query("captures > 0")
+            xr.Dataset({"captures": counts, "pixel_size": sizes}).to_dataframe().reset_index().query("captures > 0")
         )
         cells = stacks.groupby(["modality", "sample"], sort=False).agg(
             fovs=("fov", "nunique"),

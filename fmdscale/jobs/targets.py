@@ -49,9 +49,7 @@ def refuse_own_source(datasets: Iterable[xr.Dataset], target: Location) -> None:
     """Also after other xarray operations, and for stores opened with plain xarray."""
     finder = _SourceFinder()
     layers = {
-        name: layer
-        for dataset in datasets
-        for name, layer in getattr(dataset.__dask_graph__(), "layers", {}).items()
+        name: layer for dataset in datasets for name, layer in getattr(dataset.__dask_graph__(), "layers", {}).items()
     }
     for layer in layers.values():
         with contextlib.suppress(TypeError):  # a graph for threads need not be picklable

@@ -18,10 +18,7 @@ def write_tiff(groups: Mapping[str, xr.Dataset], target: Location, overwrite: bo
     if target.exists() and not overwrite:
         raise StoreError(f"{target} exists. Choose another target, or overwrite it (--overwrite).")
     images = [
-        array.squeeze()
-        for dataset in groups.values()
-        for array in dataset.data_vars.values()
-        if is_image(array.dims)
+        array.squeeze() for dataset in groups.values() for array in dataset.data_vars.values() if is_image(array.dims)
     ]
     axes = {"capture": "T", "z": "Z", "channel": "C", "y": "Y", "x": "X"}
     if len(images) > 1 or set(images[0].dims) - set(axes):

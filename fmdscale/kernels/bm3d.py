@@ -46,10 +46,7 @@ _LEAST_VARIANCE = 1e-4
 def _settings(spectrum: Array) -> _Settings:
     correlation = neighbour_correlation(spectrum)
     return _Settings(
-        *(
-            float(np.interp(correlation, _CORRELATIONS, ends))
-            for ends in zip(_WHITE, _CORRELATED, strict=True)
-        )
+        *(float(np.interp(correlation, _CORRELATIONS, ends)) for ends in zip(_WHITE, _CORRELATED, strict=True))
     )
 
 

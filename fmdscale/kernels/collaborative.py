@@ -64,9 +64,7 @@ def _enter_row(image: Floats, y: int, ring: Floats, start: int, wiener: bool) ->
 
 
 @inline
-def _retire_row(
-    sums: Floats, weights: Floats, start: int, y: int, image: Floats, cover: Floats, wiener: bool
-) -> None:
+def _retire_row(sums: Floats, weights: Floats, start: int, y: int, image: Floats, cover: Floats, wiener: bool) -> None:
     width = image.shape[1]
     for x in range(0, width, LANES):
         at = start + x * BLOCK
@@ -115,9 +113,7 @@ def _four_gains(pilot: Vector, level: Vector, wiener: bool) -> Vector:
 
 
 @inline
-def _shrink_group(
-    group: Floats, pilot: Floats, variance: Floats, strength: Floats, wiener: bool
-) -> np.float32:
+def _shrink_group(group: Floats, pilot: Floats, variance: Floats, strength: Floats, wiener: bool) -> np.float32:
     """Shrink the group's spectrum in place, and give the variance that is left in it."""
     left = splat(0)
     for u in range(BLOCK):
@@ -140,9 +136,7 @@ def _shrink_group(
 
 
 @inline
-def _aggregate(
-    group: Floats, weight: np.float32, places: Array, sums: Floats, weights: Floats, wiener: bool
-) -> None:
+def _aggregate(group: Floats, weight: np.float32, places: Array, sums: Floats, weights: Floats, wiener: bool) -> None:
     for pair in range(HALF):
         low, high = places[pair], places[pair + HALF]
         columns = _inverse(load_eight(group, pair * _SPECTRUM, LANES), wiener)

@@ -32,9 +32,7 @@ class Detector:
     def noise(self) -> NoiseModel:
         rounding = 1 / 12 if np.dtype(self.dtype).kind in "iu" else 0
         b = self.read_noise**2 + rounding - self.gain * self.offset
-        return NoiseModel(
-            self.gain, b, self.offset, spectrum_of(np.correlate(self._taps, self._taps, "full")[2:])
-        )
+        return NoiseModel(self.gain, b, self.offset, spectrum_of(np.correlate(self._taps, self._taps, "full")[2:]))
 
     def expected(self, photons: Array) -> Array:
         return self.gain * photons + self.offset

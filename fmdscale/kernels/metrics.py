@@ -1,7 +1,5 @@
 """Scores of a frame against its reference. Pixels that are NaN in either are left out."""
 
-import math
-
 import numpy as np
 
 from fmdscale.kernels.jit import kernel
@@ -78,7 +76,6 @@ def _mean_similarity(frame: Floats, reference: Floats, data_range: float) -> flo
 
 
 def ssim(frame: Array, reference: Array, data_range: float | None) -> float:
-    """Wang et al. 2004, where the 11x11 window fits: NaN for a smaller frame."""
-    if min(frame.shape) < _SIDE:
-        return math.nan
-    return _mean_similarity(as_floats(frame), as_floats(reference), float(_range_of(reference, data_range)))
+    """Wang et al. 2004, at every pixel. Edges are repeated, as in the FMD paper's scores."""
+    padded = (as_floats(np.pad(image, _SIDE // 2, mode="edge")) for image in (frame, reference))
+    return _mean_similarity(next(padded), next(padded), float(_range_of(reference, data_range)))

@@ -53,23 +53,19 @@ def _spectrum(frame: Array) -> Array | None:
     if min(frame.shape) < _SMALLEST_SIDE:
         return None
     starts = [max(size - _LARGEST_SIDE, 0) // 2 for size in frame.shape]
-    small = filter_valid(
-        as_floats(frame[tuple(slice(at, at + _LARGEST_SIDE) for at in starts)]), _BINOMIAL, 2
-    )
+    small = filter_valid(as_floats(frame[tuple(slice(at, at + _LARGEST_SIDE) for at in starts)]), _BINOMIAL, 2)
     known = np.isfinite(small)
     values = small if known.all() else small[known]
     if values.size == 0 or values.min() == values.max():
         return None
     grid = _grid(frame.shape)
-    return np.asarray(
-        fft.rfft2(np.where(known, small - values.mean(), np.float32(0)) * grid.window, grid.shape)
-    )
+    return np.asarray(fft.rfft2(np.where(known, small - values.mean(), np.float32(0)) * grid.window, grid.shape))
 
 
 def _phases(grid: _Grid, shift: Array) -> tuple[Array, Array]:
-    return np.exp(1j * grid.along_y * shift[0]).astype(np.complex64), np.exp(
-        1j * grid.along_x * shift[1]
-    ).astype(np.complex64)
+    return np.exp(1j * grid.along_y * shift[0]).astype(np.complex64), np.exp(1j * grid.along_x * shift[1]).astype(
+        np.complex64
+    )
 
 
 def _locate(spectrum: Array, target: Array, grid: _Grid) -> Array:
@@ -77,8 +73,7 @@ def _locate(spectrum: Array, target: Array, grid: _Grid) -> Array:
     cross = spectrum * target.conj() * grid.weight
     size = np.array(grid.shape)
     shift = (
-        (np.array(np.unravel_index(fft.irfft2(cross, grid.shape).argmax(), grid.shape)) + size // 2) % size
-        - size // 2
+        (np.array(np.unravel_index(fft.irfft2(cross, grid.shape).argmax(), grid.shape)) + size // 2) % size - size // 2
     ).astype(float)
     # The phases' agreement with this shift, in standard errors. Two frames of mere noise give under 5.
     down, across = _phases(grid, shift)
@@ -88,14 +83,12 @@ def _locate(spectrum: Array, target: Array, grid: _Grid) -> Array:
     ):
         return np.full(2, np.nan)
     cross[:, 0] /= 2  # the other columns stand for their mirror images too
-    powers = [
-        ((1j * along) ** np.arange(3)[:, None]).astype(np.complex64) for along in (grid.along_y, grid.along_x)
-    ]
+    powers = [((1j * along) ** np.arange(3)[:, None]).astype(np.complex64) for along in (grid.along_y, grid.along_x)]
     for _ in range(3):
         down, across = _phases(grid, shift)
-        d = np.einsum(
-            "ay,yb->ab", powers[0] * down, np.einsum("yx,bx->yb", cross, powers[1] * across)
-        ).real.astype(float)
+        d = np.einsum("ay,yb->ab", powers[0] * down, np.einsum("yx,bx->yb", cross, powers[1] * across)).real.astype(
+            float
+        )
         hessian = np.array([[d[2, 0], d[1, 1]], [d[1, 1], d[0, 2]]])
         if d[2, 0] >= 0 or np.linalg.det(hessian) <= 0:
             break
@@ -109,8 +102,7 @@ def make_template(frames: Sequence[Array] | Array) -> Template:
     for spectrum in spectra[1:]:
         grid = _grid(frames[0].shape)
         aligned.append(
-            spectrum
-            * np.outer(*_phases(grid, np.nan_to_num(_locate(spectrum, np.sum(aligned, axis=0), grid))))
+            spectrum * np.outer(*_phases(grid, np.nan_to_num(_locate(spectrum, np.sum(aligned, axis=0), grid))))
         )
     return Template(spectra, aligned, np.sum(aligned, axis=0))
 

@@ -46,9 +46,7 @@ def _strands(rng: Generator, shape: Shape, count: int, length: float, bend: floa
     """Persistent random walks, roughly aligned with their neighbours."""
     starts = _places(rng, shape, count)
     steps = int(2 * length)
-    heading = _field(rng, shape, 150)[starts.real.astype(int), starts.imag.astype(int)] + rng.normal(
-        0, 0.5, count
-    )
+    heading = _field(rng, shape, 150)[starts.real.astype(int), starts.imag.astype(int)] + rng.normal(0, 0.5, count)
     angles = heading[:, None] + np.cumsum(rng.normal(0, bend, (count, steps)), axis=1)
     points = starts[:, None] + np.cumsum(np.exp(1j * angles) / 2, axis=1)
     along = np.arange(steps) / (steps * rng.uniform(0.3, 1, (count, 1)))
@@ -75,9 +73,7 @@ def _mitochondria(rng: Generator, shape: Shape) -> Array:
 def _puncta(rng: Generator, shape: Shape) -> Array:
     count = _count(rng, shape, 500)
     spots = _deposit(shape, _places(rng, shape, count), rng.lognormal(0, 0.7, count))
-    return np.asarray(
-        (ndimage.gaussian_filter(spots, rng.uniform(0.5, 1.8)) + 0.004) * _cell_bodies(rng, shape)
-    )
+    return np.asarray((ndimage.gaussian_filter(spots, rng.uniform(0.5, 1.8)) + 0.004) * _cell_bodies(rng, shape))
 
 
 def _nearest_seeds(rng: Generator, shape: Shape, spacing: float) -> tuple[Array, Array, Array]:

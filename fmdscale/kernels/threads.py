@@ -25,9 +25,7 @@ def _pool(cores: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cores, thread_name_prefix="fmdscale")
 
 
-def spread(
-    function: Callable[[Item], Result], items: Sequence[Item], cores: int | None = None
-) -> list[Result]:
+def spread(function: Callable[[Item], Result], items: Sequence[Item], cores: int | None = None) -> list[Result]:
     """Map over the pool. A task gives its ``cores``; calls nested in it leave that out."""
     nested = cores is None
     cores = getattr(_local, "cores", 1) if cores is None else cores

@@ -64,9 +64,4 @@ def _butterfly(mean: Eight, scale: np.float32, detail: Eight) -> Eight:
 def inverse_haar(f: Eight) -> Eight:
     left, right = _butterfly(_H8 * f[0], _H8, f[1])
     (a, b), (c, d) = _butterfly(left, _H4, f[2]), _butterfly(right, _H4, f[3])
-    return (
-        _butterfly(a, _H2, f[4])
-        + _butterfly(b, _H2, f[5])
-        + _butterfly(c, _H2, f[6])
-        + _butterfly(d, _H2, f[7])
-    )
+    return _butterfly(a, _H2, f[4]) + _butterfly(b, _H2, f[5]) + _butterfly(c, _H2, f[6]) + _butterfly(d, _H2, f[7])

@@ -45,9 +45,7 @@ def _average(images: xr.DataArray, n: int, mode: str) -> xr.DataArray:
     wanted = wanted if per_block < count else [np.arange(total)]
 
     def in_blocks(variable: xr.Variable, parts: list[Array]) -> Operand:
-        chunked = (
-            variable.chunk({"capture": tuple(map(len, parts))}) if images.chunks is not None else variable
-        )
+        chunked = variable.chunk({"capture": tuple(map(len, parts))}) if images.chunks is not None else variable
         return Operand(chunked, [dim for dim in _STACK if dim in variable.dims])
 
     frames = images.variable.isel(capture=np.concatenate(held)) if per_block < count else images.variable

@@ -48,9 +48,7 @@ class _BlockFunction:
     def run(self, shape: tuple[int, ...], *arrays: Array) -> Array:
         grid, out = shape[: self.mapped], np.empty(shape, self.dtype)
         inputs = [
-            np.broadcast_to(array, grid + array.shape[self.mapped :])
-            if array.shape[: self.mapped] != grid
-            else array
+            np.broadcast_to(array, grid + array.shape[self.mapped :]) if array.shape[: self.mapped] != grid else array
             for array in arrays
         ]
         places = list(np.ndindex(grid))
@@ -135,9 +133,7 @@ def map_frames(
         for variable, order in zip(variables, orders, strict=True)
     ]
     spreads = tuple((*(slice(None) if dim in order else None for dim in mapped), ...) for order in orders)
-    function = _BlockFunction(
-        kernel, spreads, len(mapped), shape or tuple(out.values()), np.dtype(dtype), batch, gpu
-    )
+    function = _BlockFunction(kernel, spreads, len(mapped), shape or tuple(out.values()), np.dtype(dtype), batch, gpu)
     dims = (*mapped, *out)
     if all(variable.chunks is None for variable in variables):
         result = function(*(variable.values for variable in variables))

@@ -24,9 +24,7 @@ def to_convention(noise: xr.Dataset, convention: str, data_range: float = 255) -
     """``a`` and ``b`` as the paper gives them. PoGaIN has no negative ``b``: it becomes NaN."""
     _check(convention)
     a, b = noise["a"] / data_range, noise["b"] / data_range**2
-    return xr.Dataset(
-        {"a": a, "b": b} if convention == "fmd" else {"a": 1 / a, "b": np.sqrt(b.where(b >= 0))}
-    )
+    return xr.Dataset({"a": a, "b": b} if convention == "fmd" else {"a": 1 / a, "b": np.sqrt(b.where(b >= 0))})
 
 
 def from_convention(a: Any, b: Any, convention: str, data_range: float = 255) -> xr.Dataset:

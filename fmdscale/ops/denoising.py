@@ -17,9 +17,7 @@ from fmdscale.ops.noise_input import Noise, model_of, noise_input
 from fmdscale.schema import FRAME_DIMS
 
 
-def _denoise(
-    frames: Sequence[Array], *noise: Sequence[Any], denoiser: Denoiser, out: Sequence[Array]
-) -> None:
+def _denoise(frames: Sequence[Array], *noise: Sequence[Any], denoiser: Denoiser, out: Sequence[Array]) -> None:
     denoise_frames(frames, list(map(model_of, *noise)), denoiser, out)
 
 

@@ -17,9 +17,7 @@ Images = TypeVar("Images", xr.DataArray, Array)
 
 def labelled(images: Any, what: str = "images") -> xr.DataArray:
     if isinstance(images, xr.Dataset):
-        raise InputError(
-            f"{what} is a Dataset. Pass one of its variables: {', '.join(map(str, images.data_vars))}."
-        )
+        raise InputError(f"{what} is a Dataset. Pass one of its variables: {', '.join(map(str, images.data_vars))}.")
     if not isinstance(images, xr.DataArray):
         if np.ndim(images) not in (2, 3):
             raise InputError(
@@ -40,22 +38,14 @@ def labelled(images: Any, what: str = "images") -> xr.DataArray:
 def same_kind(result: xr.DataArray, images: Images) -> Images:
     return cast(
         Images,
-        result
-        if isinstance(images, xr.DataArray)
-        else result.data[()]
-        if result.chunks is None
-        else result.data,
+        result if isinstance(images, xr.DataArray) else result.data[()] if result.chunks is None else result.data,
     )
 
 
 def require_captures(images: xr.DataArray, least: int, purpose: str) -> None:
     count = images.sizes.get("capture", 1)
     if count < least:
-        hint = (
-            " It has planes: if they are time points, give axes='TYX' (--axes TYX)."
-            if "z" in images.dims
-            else ""
-        )
+        hint = " It has planes: if they are time points, give axes='TYX' (--axes TYX)." if "z" in images.dims else ""
         raise InputError(f"{purpose} needs at least {least} captures, but the data has {count}.{hint}")
 
 

@@ -20,6 +20,4 @@ def log_likelihood(images: Images, reference: Any, noise: Noise) -> Images:
     truth, model = matched_reference(reference, array), noise_input(noise, array)
     operands = [Operand(array, FRAME_DIMS), Operand(truth, FRAME_DIMS), *model.operands]
     values = map_frames("log_likelihood", _log_likelihood, operands, {}, float)
-    return same_kind(
-        finish(values, array, "log_likelihood", {"operation": "log_likelihood"}, [truth, *model]), images
-    )
+    return same_kind(finish(values, array, "log_likelihood", {"operation": "log_likelihood"}, [truth, *model]), images)

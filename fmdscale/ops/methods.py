@@ -31,9 +31,7 @@ def ready_methods() -> list[str]:
     """Those that run with what is installed, and without an option such as ``weights``."""
     installed = [name for name, maker in METHODS.items() if "networks" not in maker or find_spec("torch")]
     return [
-        name
-        for name in installed
-        if all(option.default is not option.empty for option in options_of(name).values())
+        name for name in installed if all(option.default is not option.empty for option in options_of(name).values())
     ]
 
 
@@ -41,8 +39,6 @@ def make_denoiser(method: Any, options: Mapping[str, Any]) -> Denoiser:
     known = options_of(method)
     if unknown := [name for name in options if name not in known]:
         raise InputError(f"{method} has no option {unknown[0]!r}. Its options: {', '.join(known) or 'none'}.")
-    if missing := [
-        name for name, option in known.items() if option.default is option.empty and name not in options
-    ]:
+    if missing := [name for name, option in known.items() if option.default is option.empty and name not in options]:
         raise InputError(f"{method} needs {missing[0]}= (--{missing[0]}).")
     return maker_of(method)(**options)

@@ -18,9 +18,7 @@ def _score(kernel: Callable[..., float], images: Images, reference: Any, data_ra
         raise InputError(f"data_range is {data_range}, but must be positive.")
     operands = [Operand(array, FRAME_DIMS), Operand(truth, FRAME_DIMS)]
     scores = map_frames(name, partial(kernel, data_range=data_range), operands, {}, float, key=data_range)
-    return same_kind(
-        finish(scores, array, name, {"operation": name, "data_range": data_range}, [truth]), images
-    )
+    return same_kind(finish(scores, array, name, {"operation": name, "data_range": data_range}, [truth]), images)
 
 
 def psnr(images: Images, reference: Any, *, data_range: float | None = None) -> Images:
@@ -35,6 +33,7 @@ def psnr(images: Images, reference: Any, *, data_range: float | None = None) -> 
 def ssim(images: Images, reference: Any, *, data_range: float | None = None) -> Images:
     """Structural similarity (Wang et al. 2004), with an 11x11 Gaussian window of sigma 1.5.
 
-    ``data_range`` is as for `psnr`. Frames under 11 pixels a side give NaN.
+    ``data_range`` is as for `psnr`. The border counts too, with edge pixels repeated, as in the FMD paper;
+    scikit-image leaves it out.
     """
     return _score(metrics.ssim, images, reference, data_range)

@@ -26,9 +26,7 @@ def _shifts(images: xr.DataArray) -> xr.Variable:
     sample = sample_stacks(images, ["capture"], images.sizes, whole_frames=True)
     template = map_frames("template", _template, [sample], {}, object)
     frames = read_again(images.variable) if len(blocks_along(images, "capture")) > 1 else images.variable
-    shifts = map_frames(
-        "shift", find_shift, [Operand(frames, FRAME_DIMS), Operand(template)], {"axis": 2}, float
-    )
+    shifts = map_frames("shift", find_shift, [Operand(frames, FRAME_DIMS), Operand(template)], {"axis": 2}, float)
     out = {"capture": images.sizes["capture"], "axis": 2}
     return map_frames("drift", _about_mean, [Operand(shifts, list(out))], out, float)
 
@@ -47,7 +45,5 @@ def drift(images: Images) -> Images:
 def aligned(images: xr.DataArray) -> Any:
     """The captures moved by whole pixels to their mean position."""
     operands = [Operand(images, FRAME_DIMS), Operand(_shifts(images), ["axis"])]
-    moved = map_frames(
-        "align", move_back, operands, {dim: images.sizes[dim] for dim in FRAME_DIMS}, np.float32
-    )
+    moved = map_frames("align", move_back, operands, {dim: images.sizes[dim] for dim in FRAME_DIMS}, np.float32)
     return finish(moved, images, "aligned", {"operation": "align"})

@@ -50,25 +50,19 @@ def _blind_evidence(images: xr.DataArray, method: str, pooled: Sequence[str]) ->
             "The stack estimator",
         )
     sample = sample_stacks(images, pooled, images.sizes)
-    return map_frames(
-        "measure_noise", partial(measure_noise, estimator=method), [sample], {}, object, key=method
-    )
+    return map_frames("measure_noise", partial(measure_noise, estimator=method), [sample], {}, object, key=method)
 
 
 def _paired_evidence(
     images: xr.DataArray, reference: xr.DataArray, method: str, pooled: Sequence[str], offset: float | None
 ) -> xr.Variable:
     repeats = images.sizes.get("capture", 1) > 1
-    mean, captures = (
-        (ground_truth(images), stack_lengths(images)) if repeats else (reference, xr.Variable((), 1))
-    )
+    mean, captures = (ground_truth(images), stack_lengths(images)) if repeats else (reference, xr.Variable((), 1))
     samples = [sample_stacks(array, pooled, images.sizes) for array in (images, reference, mean)]
     kernel = partial(measure_paired, estimator=method, offset=offset)
     if set(captures.dims) & set(pooled) & set(SERIES_DIMS):
         captures = captures.max("z")
-    return map_frames(
-        "measure_noise", kernel, [*samples, Operand(captures)], {}, object, key=(method, offset)
-    )
+    return map_frames("measure_noise", kernel, [*samples, Operand(captures)], {}, object, key=(method, offset))
 
 
 def _fit(evidence: Any, offset: float | None) -> Calibration:
@@ -105,22 +99,16 @@ def estimate_noise(
         raise InputError(f"Unknown noise estimator {method!r}. Choose from: {', '.join(ESTIMATORS)}.")
     if (reference is None) == (method in PAIRED_ESTIMATORS):
         needs = (
-            "needs a reference"
-            if reference is None
-            else f"takes no reference, unlike {', '.join(PAIRED_ESTIMATORS)}"
+            "needs a reference" if reference is None else f"takes no reference, unlike {', '.join(PAIRED_ESTIMATORS)}"
         )
         raise InputError(f"The {method} estimator {needs}.")
     pooled = pooled_dims(array, dim)
     others = [] if reference is None else [matched_reference(reference, array)]
     evidence = (
-        _paired_evidence(array, others[0], method, pooled, offset)
-        if others
-        else _blind_evidence(array, method, pooled)
+        _paired_evidence(array, others[0], method, pooled, offset) if others else _blind_evidence(array, method, pooled)
     )
     across = stack_dims(pooled)
-    fits = map_frames(
-        "fit_noise", partial(_fit, offset=offset), [Operand(evidence, across)], {}, object, key=offset
-    )
+    fits = map_frames("fit_noise", partial(_fit, offset=offset), [Operand(evidence, across)], {}, object, key=offset)
     if across and fits.chunks is not None:
         mark_pooled(fits.data)
     step = {
@@ -131,9 +119,7 @@ def estimate_noise(
     }
     return xr.Dataset(
         {
-            name: finish(
-                map_frames(name, attrgetter(path), [Operand(fits)], out, dtype), array, name, step, others
-            )
+            name: finish(map_frames(name, attrgetter(path), [Operand(fits)], out, dtype), array, name, step, others)
             for name, (path, out, dtype) in _FIELDS.items()
         }
     )

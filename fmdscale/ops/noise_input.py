@@ -50,14 +50,10 @@ def noise_input(noise: Noise, images: xr.DataArray) -> NoiseInput:
     elif not isinstance(noise, xr.Dataset):
         noise = pair_as_model(noise)
     if missing := {"a", "b"} - set(noise.variables):
-        raise InputError(
-            f"The noise model lacks {' and '.join(sorted(missing))}. Make one with estimate_noise."
-        )
+        raise InputError(f"The noise model lacks {' and '.join(sorted(missing))}. Make one with estimate_noise.")
     a, b = noise["a"], noise["b"]
     if a.chunks is None and b.chunks is None and ((a < 0) | ((a == 0) & (b < 0))).any():
-        raise InputError(
-            "The noise model has a negative variance: a must be at least 0, and b too where a is 0."
-        )
+        raise InputError("The noise model has a negative variance: a must be at least 0, and b too where a is 0.")
     offset = (
         noise["offset"]
         if "offset" in noise

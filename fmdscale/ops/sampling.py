@@ -43,9 +43,7 @@ def sample_stacks(
         picks |= {dim: np.arange(len(at)) for dim, at in early.items()}
     axes = tuple(slice(None) if dim in picks else None for dim in SERIES_DIMS)
     chosen = [picks.get(dim, np.zeros(1, int)) for dim in (*SERIES_DIMS, "y")]
-    out = dict(
-        zip(("sampled_z", "sampled_capture", "sampled_y", "x"), (*map(len, chosen), sizes["x"]), strict=True)
-    )
+    out = dict(zip(("sampled_z", "sampled_capture", "sampled_y", "x"), (*map(len, chosen), sizes["x"]), strict=True))
     core = [dim for dim in (*SERIES_DIMS, *FRAME_DIMS) if dim in picks or dim == "x"]
     return Operand(
         map_frames(

@@ -25,9 +25,7 @@ def _map(kernel: Callable[..., Array], images: Images, noise: Noise, **options: 
     model = noise_input(noise, array)
     frame = {dim: array.sizes[dim] for dim in FRAME_DIMS}
     operands = [Operand(array, FRAME_DIMS), *model.operands]
-    values = map_frames(
-        name, partial(_transform, kernel=kernel, **options), operands, frame, np.float32, key=options
-    )
+    values = map_frames(name, partial(_transform, kernel=kernel, **options), operands, frame, np.float32, key=options)
     return same_kind(finish(values, array, name, {"operation": name, **options}, model), images)
 
 
@@ -50,7 +48,5 @@ def inverse_anscombe(values: Images, noise: Noise, method: str = "exact") -> Ima
     if method not in vst.INVERSES:
         raise InputError(f"Unknown inverse {method!r}. Choose from: {', '.join(vst.INVERSES)}.")
     if isinstance(noise, str):
-        raise InputError(
-            "The noise cannot be estimated from stabilised values. Pass the model that `anscombe` had."
-        )
+        raise InputError("The noise cannot be estimated from stabilised values. Pass the model that `anscombe` had.")
     return _map(vst.inverse_anscombe, values, noise, method=method)

@@ -83,9 +83,7 @@ def _cases(dataset: xr.Dataset, levels: Sequence[int]) -> Iterator[_Case]:
     if "level" in images.dims:
         for at in np.flatnonzero(np.isin(images["level"], levels)):
             noisy = take(images, {"level": at}).drop_vars("level")
-            yield _Case(
-                int(images["level"][at]), noisy, dataset["reference"], captures_of(noisy) > 0, peak, None
-            )
+            yield _Case(int(images["level"][at]), noisy, dataset["reference"], captures_of(noisy) > 0, peak, None)
         return
     require_captures(images, 2, "A benchmark's ground truth")
     truth, still = ground_truth(images), _still_stacks(images)
@@ -107,14 +105,10 @@ def _calibrate(case: _Case, estimator: str, protocol: str) -> xr.Dataset:
     # Circular averages share captures, so their differences hide noise: scale the raw model instead.
     raw = estimate_noise(case.averaged_from, estimator)
     step = {"operation": "scale", "by": 1 / case.level}
-    return raw.assign(
-        {name: finish(raw[name].variable / case.level, raw[name], name, step) for name in ("a", "b")}
-    )
+    return raw.assign({name: finish(raw[name].variable / case.level, raw[name], name, step) for name in ("a", "b")})
 
 
-def _scores(
-    case: _Case, method: str, denoiser: Denoiser | None, estimator: str, protocol: str
-) -> xr.DataArray:
+def _scores(case: _Case, method: str, denoiser: Denoiser | None, estimator: str, protocol: str) -> xr.DataArray:
     model = noise_input(
         _calibrate(case, estimator, protocol) if denoiser and not denoiser.blind else (0, 0), case.noisy
     )
@@ -154,9 +148,7 @@ class _Checkpoint:
                 file.write("\n" + json.dumps([key, scores]))
 
 
-def _run(
-    scores: xr.DataArray, wanted: xr.DataArray, checkpoint: _Checkpoint, what: str
-) -> Iterator[dict[str, Any]]:
+def _run(scores: xr.DataArray, wanted: xr.DataArray, checkpoint: _Checkpoint, what: str) -> Iterator[dict[str, Any]]:
     ids = lineage_of(scores).ids.transpose(*wanted.dims).values
 
     def keep(stack: tuple[int, ...], values: dict[str, Array]) -> None:
@@ -222,20 +214,14 @@ def benchmark(
         raise InputError(f"Unknown protocol {protocol!r}. Choose from: {', '.join(PROTOCOLS)}.")
     denoisers: dict[str, Denoiser | None] = {}
     for method in [methods] if isinstance(methods, str) else methods or ["raw", *ready_methods(), *weights]:
-        own = (
-            {}
-            if method == "raw"
-            else {name: value for name, value in options.items() if name in options_of(method)}
-        )
+        own = {} if method == "raw" else {name: value for name, value in options.items() if name in options_of(method)}
         denoisers[method] = (
             None
             if method == "raw"
             else make_denoiser(method, own | ({"weights": weights[method]} if method in weights else {}))
         )
     if unused := [
-        name
-        for name in options
-        if not any(name in options_of(method) for method in denoisers if method != "raw")
+        name for name in options if not any(name in options_of(method) for method in denoisers if method != "raw")
     ]:
         raise InputError(f"None of the methods has an option {unused[0]!r}.")
     cases = [case for dataset in _test_data(source, fov) for case in _cases(dataset, levels)]
@@ -248,9 +234,7 @@ def benchmark(
                 for row in _run(scores, case.scored, finished, f"{method}, level {case.level}")
             ]
     if not rows:
-        raise InputError(
-            "No stack can be scored: each needs a still scene, and more captures than the noise level."
-        )
+        raise InputError("No stack can be scored: each needs a still scene, and more captures than the noise level.")
     return pd.DataFrame(rows)
 
 

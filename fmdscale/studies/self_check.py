@@ -40,9 +40,7 @@ def stack_checks(result: xr.Dataset) -> xr.Dataset:
             }
         )
     notes = result["note"].variable if "note" in result else xr.Variable((), "")
-    checks["note"] = notes.isel(dict.fromkeys(inside, 0), missing_dims="ignore").set_dims(
-        checks["mean_shift"].sizes
-    )
+    checks["note"] = notes.isel(dict.fromkeys(inside, 0), missing_dims="ignore").set_dims(checks["mean_shift"].sizes)
     return checks
 
 
@@ -51,9 +49,7 @@ def concerns(result: xr.Dataset) -> Iterator[tuple[str, str]]:
     checks = stack_checks(result)
     dims = tuple(map(str, checks["mean_shift"].dims))
     name_of = StackNames(checks, dims)
-    shifts, ratios, notes = (
-        checks[name].transpose(*dims).values for name in ("mean_shift", "residual_ratio", "note")
-    )
+    shifts, ratios, notes = (checks[name].transpose(*dims).values for name in ("mean_shift", "residual_ratio", "note"))
     low, high = _RESIDUAL_RANGE
     odd = (shifts > _MOST_SHIFT) | ~((ratios >= low) & (ratios <= high))
     for stack in map(tuple, np.argwhere(odd & ~np.isnan(shifts))):

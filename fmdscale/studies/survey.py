@@ -66,9 +66,7 @@ def _columns(noise: xr.Dataset, frames: xr.Dataset) -> xr.Dataset:
         return getattr(values, how)([dim for dim in values.dims if dim not in noise["a"].dims])
 
     columns = noise.drop_vars("spectrum")
-    columns["correlation"] = xr.apply_ufunc(
-        neighbour_correlation, noise["spectrum"], input_core_dims=[SPECTRUM_DIMS]
-    )
+    columns["correlation"] = xr.apply_ufunc(neighbour_correlation, noise["spectrum"], input_core_dims=[SPECTRUM_DIMS])
     columns["photons"] = (over_pooled(frames["brightness"], "mean") - noise["offset"]) / noise["a"].where(
         noise["a"] > 0
     )
@@ -76,9 +74,7 @@ def _columns(noise: xr.Dataset, frames: xr.Dataset) -> xr.Dataset:
     unknown = xr.full_like(noise["a"], np.nan)
     columns["drift"] = over_pooled(abs(frames["drift"]), "max") if "drift" in frames else unknown
     columns["bleaching"] = (
-        over_pooled(_bleaching(frames["brightness"], noise["offset"]), "mean")
-        if "drift" in frames
-        else unknown
+        over_pooled(_bleaching(frames["brightness"], noise["offset"]), "mean") if "drift" in frames else unknown
     )
     return columns.reset_coords(drop=True)
 
@@ -102,9 +98,7 @@ def survey(images: xr.DataArray, noise: xr.Dataset | None = None) -> Survey:
     frames = xr.Dataset({"brightness": brightness(images), "clipping": clipping(images)})
     if images.sizes.get("capture", 1) > 1:
         frames["drift"] = drift(images)
-    results, failed = collect(
-        xr.merge([noise, frames], compat="override"), captures_of(images) > 0, "Measuring stacks"
-    )
+    results, failed = collect(xr.merge([noise, frames], compat="override"), captures_of(images) > 0, "Measuring stacks")
     noise, frames = results[list(noise.data_vars)], results[list(frames.data_vars)]
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)  # absent stacks are all NaN
@@ -115,6 +109,4 @@ def survey(images: xr.DataArray, noise: xr.Dataset | None = None) -> Survey:
         else pd.DataFrame([{name: columns[name].item() for name in COLUMNS}])
     )
     captured = table["clipping"].notna() | table["note"].astype(bool)
-    return Survey(
-        table.loc[captured, [*noise["a"].dims, *COLUMNS]].reset_index(drop=True), noise, frames, failed
-    )
+    return Survey(table.loc[captured, [*noise["a"].dims, *COLUMNS]].reset_index(drop=True), noise, frames, failed)

@@ -101,9 +101,7 @@ def _variable(
     views = {}
     for place, view in placed:
         place += (labels["level"].index(view.level),) if view.level else ()
-        files = [
-            (part.file.name, part.version, part.series.planes, part.series.captures) for part in view.parts
-        ]
+        files = [(part.file.name, part.version, part.series.planes, part.series.captures) for part in view.parts]
         for channel in range(len(series.channels) or 1):
             stack = (*place, channel) if series.channels else place
             views[stack] = view, channel
@@ -149,17 +147,12 @@ def _dataset(root: Location, group: str, views: list[View], fovs: KnownFovs, mas
         dim: np.array(values, object if isinstance(values[0], str) else int) for dim, values in labels.items()
     }
     coords |= {
-        name: (FOV_DIMS, values, {"units": _UNITS[name]} if name in _UNITS else {})
-        for name, values in facts.items()
+        name: (FOV_DIMS, values, {"units": _UNITS[name]} if name in _UNITS else {}) for name, values in facts.items()
     }
-    return xr.Dataset(
-        {name: _variable(root, group, placed[name], labels, masked) for name in sorted(placed)}, coords
-    )
+    return xr.Dataset({name: _variable(root, group, placed[name], labels, masked) for name in sorted(placed)}, coords)
 
 
-def open_catalogue(
-    catalogue: Catalogue, masked: bool, known: KnownFovs | None = None
-) -> dict[str, xr.Dataset]:
+def open_catalogue(catalogue: Catalogue, masked: bool, known: KnownFovs | None = None) -> dict[str, xr.Dataset]:
     fovs = _number_fovs(catalogue.views, known or {})
     groups = defaultdict(list)
     for view in catalogue.views:

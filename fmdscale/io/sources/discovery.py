@@ -44,12 +44,7 @@ def _fmd_view(path: PurePosixPath) -> View | None:
         view = View(modality, sample, "19", f"test_mix/{scene}", [], group="test_mix")
         view.variable, view.level = ("reference", None) if kind[0] == "gt" else ("raw", int(kind[1] or 1))
         return view
-    if (
-        len(folders) >= 3
-        and "_" in folders[-3]
-        and folders[-1].isdigit()
-        and _FMD_FOLDER.fullmatch(folders[-2])
-    ):
+    if len(folders) >= 3 and "_" in folders[-3] and folders[-1].isdigit() and _FMD_FOLDER.fullmatch(folders[-2]):
         modality, _, sample = folders[-3].partition("_")
         variable = {"gt": "reference"}.get(folders[-2], folders[-2])
         return View(modality, sample, folders[-1], f"{folders[-3]}/{folders[-1]}", [], variable)
@@ -95,6 +90,4 @@ def discover(root: Location, pattern: str | None = None, axes: str | None = None
                 view.parts.append(part)
     if not views:
         raise InputError(f"{root} holds no images in a format that fmdscale reads ({', '.join(_READERS)}).")
-    return Catalogue(
-        root, list(views.values()), [f"Left out {count} {what}." for what, count in skipped.items()]
-    )
+    return Catalogue(root, list(views.values()), [f"Left out {count} {what}." for what, count in skipped.items()])

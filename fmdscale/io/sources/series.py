@@ -41,6 +41,4 @@ def reading(file: Location) -> Iterator[None]:
         raise
     except Exception as error:
         cause = redact(getattr(error, "strerror", None) or error) or type(error).__name__
-        raise InputError(
-            f"{file} cannot be read: {cause}. Restore it, or move it out of the folder."
-        ) from None
+        raise InputError(f"{file} cannot be read: {cause}. Restore it, or move it out of the folder.") from None

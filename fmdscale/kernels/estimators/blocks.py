@@ -88,7 +88,5 @@ def band(energies: Array, first: int, last: int) -> Array:
     """Each block's mean over the coefficients whose ring is from ``first`` to ``last``."""
     chosen = (first <= RING) & (last >= RING)
     return np.asarray(
-        np.einsum(
-            "bk,k->b", energies, chosen / np.float32(chosen.sum()), dtype=np.float32, casting="same_kind"
-        )
+        np.einsum("bk,k->b", energies, chosen / np.float32(chosen.sum()), dtype=np.float32, casting="same_kind")
     )

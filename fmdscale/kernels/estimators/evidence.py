@@ -35,9 +35,7 @@ def _unclip(level: float, variance: float, clipped: float, side: int) -> tuple[f
     return level + side * lost * np.sqrt(variance), variance
 
 
-def level_curve(
-    guide: Array, levels: Array, energies: Array, samples: Array | float, low: Array, high: Array
-) -> Array:
+def level_curve(guide: Array, levels: Array, energies: Array, samples: Array | float, low: Array, high: Array) -> Array:
     """Group squared noise into level sets of ``guide``, and undo clipping in each.
 
     Each energy is a mean of ``samples`` squares. Noise in a guide that is also the level flattens
@@ -49,10 +47,7 @@ def level_curve(
     root = np.sqrt(guide - guide.min())
     bins = np.minimum(root * (_LEVELS / max(root.max(), 1e-30)), _LEVELS - 1).astype(np.intp)
     sums = np.stack(
-        [
-            np.bincount(bins, samples * values, _LEVELS)
-            for values in (np.ones(len(bins)), levels, energies, low, high)
-        ],
+        [np.bincount(bins, samples * values, _LEVELS) for values in (np.ones(len(bins)), levels, energies, low, high)],
         axis=1,
     )
     rows, held = [], np.zeros(5)

@@ -71,23 +71,17 @@ def fit_line(curve: Array, level_error: float = 0.0) -> Line:
 def fit_noise(evidence: Sequence[Evidence], offset: float | None = None) -> Calibration:
     """One model for these stacks. It is NaN, with the reason, when none of them shows its noise."""
     if models := [entry for entry in evidence if entry.fitted]:
-        a, b, mean_offset = map(
-            float, np.mean([entry.fitted[:3] for entry in models if entry.fitted], axis=0)
-        )
+        a, b, mean_offset = map(float, np.mean([entry.fitted[:3] for entry in models if entry.fitted], axis=0))
         return Calibration(NoiseModel(a, b, mean_offset), models[0].estimator, np.nan, models[0].note)
     found = [entry for entry in evidence if len(entry.curve)]
     if not found:
         reason = next((entry.note for entry in evidence if entry.note), "")
         return Calibration(NoiseModel(np.nan, np.nan, np.nan, WHITE * np.nan), "none", np.nan, reason)
-    line = fit_line(
-        np.concatenate([entry.curve for entry in found]), float(np.median([e.level_error for e in found]))
-    )
+    line = fit_line(np.concatenate([entry.curve for entry in found]), float(np.median([e.level_error for e in found])))
     weights = [entry.curve[:, 2].sum() for entry in found]
     spectrum = np.average([entry.spectrum for entry in found], axis=0, weights=weights)
     motions = [entry.motion for entry in found if not np.isnan(entry.motion)]
     estimators = [entry.estimator for entry in found]
     noise = NoiseModel(line.a, line.b, assumed_offset(line.a, line.b) if offset is None else offset, spectrum)
     note = next((entry.note for entry in found if entry.note), "" if line.has_slope else NO_SLOPE)
-    return Calibration(
-        noise, max(sorted(set(estimators)), key=estimators.count), max(motions, default=np.nan), note
-    )
+    return Calibration(noise, max(sorted(set(estimators)), key=estimators.count), max(motions, default=np.nan), note)

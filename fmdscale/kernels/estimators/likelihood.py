@@ -60,9 +60,7 @@ def _posterior(photons: float, counts: float, precision: float) -> tuple[float, 
 
 
 @kernel
-def _evaluate(
-    noisy: Array, clean: Array, a: float, deviation: float, offset: float
-) -> tuple[float, Array, Array]:
+def _evaluate(noisy: Array, clean: Array, a: float, deviation: float, offset: float) -> tuple[float, Array, Array]:
     """The log-likelihood, its gradient by log a, log deviation and offset, and Fisher's information."""
     precision = (a / deviation) ** 2
     total, gradient, information, score = 0.0, np.zeros(3), np.zeros((3, 3)), np.empty(3)

@@ -56,9 +56,7 @@ def _is_own_mean(reference: Array, mean: Array, noisy: Array, captures: int) -> 
         return False
     gaps = reference - mean_values
     rounded = np.abs(gaps).max() <= 0.5001 and np.array_equal(reference, np.rint(reference))
-    return bool(
-        rounded or np.mean(gaps**2) < 0.25 * np.var(np.subtract(*known_pairs(noisy, mean))) / captures
-    )
+    return bool(rounded or np.mean(gaps**2) < 0.25 * np.var(np.subtract(*known_pairs(noisy, mean))) / captures)
 
 
 def _matched_in_brightness(mean: Array, noisy: Array) -> Array:
@@ -86,11 +84,7 @@ def measure_paired(
     if model and estimator == "likelihood":
         stride = len(noisy) // _MOST_PIXELS + 1
         restored = clean[::stride] + (noisy - clean)[::stride] / np.sqrt(1 - own)
-        model = maximise_likelihood(
-            restored, clean[::stride].copy(), model, offset is None and model.offset > 0
-        )
+        model = maximise_likelihood(restored, clean[::stride].copy(), model, offset is None and model.offset > 0)
     if model is None:
-        return Evidence(
-            estimator, fitted=_model(0, np.mean((noisy - clean) ** 2) / (1 - own), offset), note=NO_SLOPE
-        )
+        return Evidence(estimator, fitted=_model(0, np.mean((noisy - clean) ** 2) / (1 - own), offset), note=NO_SLOPE)
     return Evidence(estimator, fitted=model)

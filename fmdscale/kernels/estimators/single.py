@@ -42,9 +42,7 @@ class _Field(NamedTuple):
 def _field(frame: Floats, limits: tuple[float, float]) -> _Field:
     blocks = split_blocks(frame, limits)
     energies = blocks.spectra**2
-    coarse, fine = (
-        around(band(energies, *rings).reshape(grid_of(frame))).ravel() for rings in ((1, 3), (7, 14))
-    )
+    coarse, fine = (around(band(energies, *rings).reshape(grid_of(frame))).ravel() for rings in ((1, 3), (7, 14)))
     parts = (
         blocks.levels,
         around(blocks.levels.reshape(grid_of(frame))).ravel() / 8,
@@ -60,9 +58,7 @@ def _flat_energies(field: _Field, variance: Array, gain: float) -> Array:
     """The flattest blocks' energies, over the variance expected at their level."""
     # In the darkest blocks, rounding and stray photons are not the noise that matters.
     lit = np.flatnonzero((variance >= min(gain**2 / 2, np.quantile(variance, 0.7))) & (field.high == 0))
-    flat = lit[
-        np.argsort(field.structure[lit], kind="stable")[: max(int(_FLAT_SHARE * len(lit)), _FEWEST_BLOCKS)]
-    ]
+    flat = lit[np.argsort(field.structure[lit], kind="stable")[: max(int(_FLAT_SHARE * len(lit)), _FEWEST_BLOCKS)]]
     energies = field.energies[flat] / variance[flat, None].astype(np.float32)
     coarse = band(energies, 1, 5)
     return np.asarray(energies[coarse <= _LONE_SPOT * np.median(coarse)] if len(flat) else energies)

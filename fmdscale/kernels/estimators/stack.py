@@ -39,9 +39,7 @@ def _subtract(first: Blocks, second: Blocks, plane: Sequence[Blocks] = ()) -> _D
         # Bleaching and flicker scale the signal, not the offset: regress on the block means.
         means = x[:, 0].astype(np.float64), y[:, 0].astype(np.float64)
         spreads = [np.std(mean) for mean in means]
-        related = len(x) >= _FEWEST_BLOCKS and np.std(means[0] - means[1]) < 0.7 * max(spreads) < 3 * min(
-            spreads
-        )
+        related = len(x) >= _FEWEST_BLOCKS and np.std(means[0] - means[1]) < 0.7 * max(spreads) < 3 * min(spreads)
         gain = spreads[1] / spreads[0] if related else 1.0
         shift = np.mean(means[1] - gain * means[0]) if len(x) >= _FEWEST_BLOCKS else 0.0
     weight = np.float32(1 / (1 + gain**2))
@@ -61,9 +59,7 @@ def _joined(pairs: Sequence[tuple[Blocks, Blocks, Sequence[Blocks]]]) -> _Differ
 
 
 def _curve(difference: _Difference, energies: Array, samples: float) -> Array:
-    return level_curve(
-        difference.guide, difference.levels, energies, samples, difference.low, difference.high
-    )
+    return level_curve(difference.guide, difference.levels, energies, samples, difference.low, difference.high)
 
 
 def _motion(near: _Difference, far: _Difference) -> float:
@@ -79,9 +75,7 @@ def _motion(near: _Difference, far: _Difference) -> float:
     curve = curve[np.argsort(curve[:, 0], kind="stable")]
     near_scale, far_scale = (np.interp(pair.levels, curve[:, 0], curve[:, 1]) for pair in (near, far))
     fine, whole = fine / near_scale, band(near.energies, 1, 14) / near_scale
-    quiet = np.argsort(near.structure / near_scale, kind="stable")[
-        : max(int(_QUIET_SHARE * len(fine)), _FEWEST_BLOCKS)
-    ]
+    quiet = np.argsort(near.structure / near_scale, kind="stable")[: max(int(_QUIET_SHARE * len(fine)), _FEWEST_BLOCKS)]
     noise = fine.mean() * whole[quiet].sum() / max(fine[quiet].sum(), 1e-30)
     distant = (band(far.energies, 1, 14) / far_scale).sum() / max(len(far_scale), 1)
     chance = 1 / np.sqrt(len(quiet))

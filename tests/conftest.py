@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fmdscale.cli import main
+
+# Set before any client or worker starts, so that no test can look for real credentials.
+os.environ.update(
+    AWS_ACCESS_KEY_ID="dummy",
+    AWS_SECRET_ACCESS_KEY="dummy-secret",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real images."""
+    if not os.environ.get("FMDSCALE_DATA"):
+        pytest.skip("needs the real data: set FMDSCALE_DATA")
+    return Path(os.environ["FMDSCALE_DATA"])
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process. `error` is its message if it fails, else None."""
+
+    def run(*arguments):
+        error = None
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            error = str(stop.code) if stop.code else None
+        captured = capsys.readouterr()
+        return SimpleNamespace(out=captured.out, err=captured.err, error=error)
+
+    return run
