@@ -5,9 +5,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec
-from zarr.storage import MemoryStore
 
 from fmdscale import __version__
 from fmdscale.io.lazy import fill_value
@@ -32,7 +29,10 @@ def _jsonable(attrs: dict[Any, Any]) -> dict[str, Any]:
     )
 
 
-def _describe_group(store: MemoryStore, path: str, group: Group) -> None:
+def _describe_group(store: Any, path: str, group: Group) -> None:
+    import zarr
+    from zarr.codecs import BloscCodec, Crc32cCodec
+
     tables = group.tables.drop_encoding()
     tables.attrs = _jsonable(tables.attrs) | {"fmdscale": {"format": FORMAT_VERSION, "version": __version__}}
     whole = {name: {"chunks": variable.shape} for name, variable in tables.variables.items() if variable.ndim}
@@ -61,8 +61,10 @@ def _describe_group(store: MemoryStore, path: str, group: Group) -> None:
 
 def write_view(root: Location, manifest: Manifest) -> None:
     """The root document goes last: without it, plain xarray refuses the store."""
+    import zarr  # only here, since a job that writes a TIFF need not wait for it
+
     documents: dict[str, Any] = {}
-    store = MemoryStore(documents)
+    store = zarr.storage.MemoryStore(documents)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)  # that consolidation is not yet in the spec
         warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)

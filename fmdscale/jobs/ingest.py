@@ -10,8 +10,9 @@ from fmdscale.io.opening import is_store, open_groups
 from fmdscale.io.sources.catalogue import KnownFovs
 from fmdscale.io.sources.datasets import open_catalogue
 from fmdscale.io.sources.discovery import discover
+from fmdscale.jobs.outcome import Outcome
 from fmdscale.jobs.progress import note
-from fmdscale.jobs.store_writer import Outcome, write_store
+from fmdscale.jobs.store_writer import write_store
 from fmdscale.jobs.summary import describe_groups
 from fmdscale.schema import FOV_DIMS
 

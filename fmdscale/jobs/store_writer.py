@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -18,22 +17,12 @@ from fmdscale.io.manifest import DAMAGE_LIST, MANIFEST, Manifest, encode_manifes
 from fmdscale.io.shard import Note, Shard
 from fmdscale.io.zarr_view import ROOT_DOCUMENT, write_view
 from fmdscale.jobs.layout import Layout
+from fmdscale.jobs.outcome import Outcome
 from fmdscale.jobs.progress import Progress, list_briefly
 from fmdscale.jobs.shard_plan import Block, plan_stacks
 from fmdscale.jobs.targets import check_store, claim_store, is_copy, job_of, refuse_own_source
 
 _SHARDS_PER_PROBE = 32
-
-
-@dataclass
-class Outcome:
-    """What a job did."""
-
-    written: int = 0  # shards
-    kept: int = 0  # shards that an earlier run had finished
-    failed: dict[str, str] = field(default_factory=dict)  # the cause, by stack
-    changed: list[str] = field(default_factory=list)  # stacks left as they are, though their source differs
-    tables: dict[str, xr.Dataset] = field(default_factory=dict, repr=False)  # each group's small variables
 
 
 def _probe(shards: Sequence[tuple[Shard, bool]]) -> list[Note | None]:

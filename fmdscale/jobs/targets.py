@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import sys
 import time
 import uuid
 from collections.abc import Iterable
@@ -12,7 +13,6 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import xarray as xr
-from zarr.abc.store import Store
 
 from fmdscale.errors import StoreError
 from fmdscale.io.location import Location
@@ -31,7 +31,7 @@ class _SourceFinder(cloudpickle.Pickler):  # type: ignore[misc]
         self.sources: set[Location] = set()
 
     def persistent_id(self, thing: Any) -> int | None:
-        if isinstance(thing, Store):
+        if "zarr" in sys.modules and isinstance(thing, sys.modules["zarr"].abc.store.Store):
             self.sources.add(Location.of(str(getattr(thing, "root", None) or _url_of(thing))))
         elif hasattr(type(thing), "reads_from") and not isinstance(thing, type):
             self.sources.update(thing.reads_from)
