@@ -130,6 +130,7 @@ def _dataset(root: Location, group: str, views: list[View], fovs: KnownFovs, mas
         labels["channel"] = list(channels)
     facts = {name: np.full(grid, np.nan) for name in _UNITS} | {
         "source": np.full(grid, "", object),
+        "files": np.full(grid, "", object),
         "captures": np.zeros(grid, int),
     }
     placed = defaultdict(list)
@@ -140,6 +141,9 @@ def _dataset(root: Location, group: str, views: list[View], fovs: KnownFovs, mas
             facts["source"][place], facts["captures"][place] = (
                 view.source,
                 sum(part.series.captures for part in view.parts),
+            )
+            facts["files"][place] = "\n".join(
+                part.file.name if part.file == root else part.file.relative_to(root) for part in view.parts
             )
             for name in _UNITS:
                 facts[name][place] = getattr(view.parts[0].series, name)
