@@ -1,0 +1,39 @@
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from fmdscale.cli.display import say
+from fmdscale.cli.options import Reading, Running
+from fmdscale.errors import StoreError
+
+
+def report(
+    source: str,
+    /,
+    *,
+    denoised: str | None = None,
+    target: Annotated[str, Parameter(name=["--output", "-o"])] = "report.html",
+    stacks: int = 200,
+    reading: Reading = Reading(),
+    running: Running = Running(),
+) -> None:
+    """Write one page on the noise, drift, bleaching and clipping, with the stacks that need attention first.
+
+    Args:
+        source: An archive, a folder or one file; a path or a URL.
+        denoised: Its result, to show before and after, and the PSNR gain where captures repeat.
+        target: The page. An earlier report is replaced, and nothing else.
+        stacks: The most to measure. Beyond that, they are sampled evenly from the configurations.
+    """
+    from fmdscale.io.location import Location, redact
+    from fmdscale.jobs.progress import list_briefly
+    from fmdscale.jobs.summary import plural
+    from fmdscale.studies.report import report as write_report
+
+    with running.session():
+        groups, title = reading.open(source), Location.of(source).name
+        table = write_report(groups, target, denoised=denoised, stacks=stacks, title=title)
+    flagged = int(table["attention"].astype(bool).sum())
+    say(f"{redact(target)}: measured {plural(len(table), 'stack')}, with {flagged or 'none'} in need of attention.")
+    if failures := [failure for failure in table["failure"] if failure]:
+        raise StoreError(list_briefly(failures))

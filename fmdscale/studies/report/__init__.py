@@ -1,0 +1,71 @@
+"""One self-contained page about a source, and about its denoised result."""
+
+import os
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from fmdscale.errors import InputError, StoreError
+from fmdscale.io.location import Location, Source
+from fmdscale.io.opening import is_store, open_groups
+from fmdscale.jobs.save import as_groups
+from fmdscale.jobs.targets import refuse_own_source
+from fmdscale.studies.report.findings import examine
+from fmdscale.studies.report.page import SIGNATURE, render
+from fmdscale.studies.report.stacks import list_stacks, pair
+
+
+def _location(source: Any) -> Location | None:
+    return Location.of(source) if isinstance(source, str | os.PathLike) else None
+
+
+def _groups(source: Any) -> dict[str, xr.Dataset]:
+    return open_groups(source) if _location(source) else as_groups(source)
+
+
+def _check_target(target: Location) -> None:
+    if not target.name.lower().endswith((".html", ".htm")):
+        raise InputError(f"A report's name ends in .html, unlike {target}.")
+    if target.is_web:
+        raise InputError(f"{target}: web addresses are read-only. Write to a path, s3:// or gs://.")
+    if target.exists() and not (target.is_file() and target.read(0, len(SIGNATURE)) == SIGNATURE.encode()):
+        raise StoreError(f"{target} exists and is no fmdscale report, so it is not overwritten. Choose another name.")
+
+
+def report(
+    source: Any, target: Source = "report.html", *, denoised: Any = None, stacks: int = 200, title: str | None = None
+) -> pd.DataFrame:
+    """Write a page on the source's noise, drift, bleaching and clipping, with the stacks that need attention first.
+
+    Args:
+        source: A path or URL, images, a Dataset, or several by group name.
+        target: An ``.html`` file. An earlier report is replaced, and nothing else.
+        denoised: The source's result, in any of the same forms. It may cover a part of the source.
+        stacks: The most to measure. Beyond that, they are sampled evenly from the configurations.
+        title: By default, the source's name.
+
+    Returns:
+        A row for each measured stack: the columns of `survey`, ``psnr_gain`` in dB, the averaged frames that a
+        denoised one is ``worth``, its reasons for ``attention``, and the ``failure`` if it could not be read.
+    """
+    page, origin, result_origin = Location.of(target), _location(source), _location(denoised)
+    _check_target(page)
+    if stacks < 1:
+        raise InputError(f"stacks is {stacks}, but a report measures at least one.")
+    groups, result_groups = _groups(source), {} if denoised is None else _groups(denoised)
+    refuse_own_source([*groups.values(), *result_groups.values()], page)
+    listed = list_stacks(groups)
+    results = pair(listed, list_stacks(result_groups), result_origin is not None and not is_store(result_origin))
+    if result_groups and not results:
+        raise InputError(
+            f"{result_origin or 'The denoised result'} has no stack with the labels, captures and frame size of one in "
+            "the source. Give the source that it was made from, with the same --axes."
+        )
+    findings = examine(listed, results, result_groups, stacks)
+    if not findings.measured:
+        raise InputError(f"{origin or 'The source'} has nothing but NaN in the stacks that were read.")
+    text = render(title or (origin.name if origin else "Images"), groups, result_groups, findings)
+    _check_target(page)  # something may have taken the name meanwhile
+    page.write([text.encode(errors="replace")])
+    return findings.table()

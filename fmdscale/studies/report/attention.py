@@ -1,0 +1,99 @@
+"""Which stacks need attention, and why, in plain words."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from fmdscale.kernels.estimators.stack import MOVING
+from fmdscale.schema import describe_stack
+from fmdscale.studies.report.measuring import MOST_DRIFT, Measured
+from fmdscale.studies.report.stacks import Stack, by_configuration
+from fmdscale.studies.self_check import concerns
+
+_MOST_CLIPPING = 0.01
+_MOST_BLEACHING = 0.1
+_MOST_GAIN_RATIO = 1.5
+_FEWEST_PEERS = 3
+
+
+class Kind(IntEnum):
+    """The gravest first."""
+
+    UNREADABLE = 0
+    RESULT = 1
+    CLIPPING = 2
+    NOISE = 3
+    DRIFT = 4
+    BRIGHTNESS = 5
+    MOTION = 6
+    MISSING = 7
+
+
+class Reason(NamedTuple):
+    kind: Kind
+    text: str
+
+
+def stored_concerns(results: Mapping[str, xr.Dataset], pairs: Mapping[Stack, Stack]) -> dict[Stack, str]:
+    """From the checks that `fmdscale denoise` stores with a result. They cover every frame, and cost no reading."""
+    reasons = {
+        (group, name): reason
+        for group, result in results.items()
+        if "mean_shift" in result and result["mean_shift"].chunks is None
+        for name, reason in concerns(result)
+    }
+    keys = {
+        source: (result.group, describe_stack({dim: result.labels[dim] for dim in result.position}))
+        for source, result in pairs.items()
+    }
+    return {source: reasons[key] for source, key in keys.items() if key in reasons}
+
+
+def _of_stack(found: Measured, usual_gain: float) -> Iterator[Reason]:
+    a, clipping, drift, bleaching, motion, note = (
+        found.figures[name] for name in ("a", "clipping", "drift", "bleaching", "motion", "note")
+    )
+    if found.failure:
+        yield Reason(Kind.UNREADABLE, found.failure)
+    if found.gain.worth + 3 * found.gain.uncertainty < 0.99:
+        text = "The result is further from the scene than the raw frames. Is it of this source, and in its units?"
+        yield Reason(Kind.RESULT, text)
+    if clipping > _MOST_CLIPPING:
+        text = f"{clipping:.1%} of the pixels are at an end of the detector's range, so intensities there are wrong."
+        yield Reason(Kind.CLIPPING, text)
+    if note and not motion > MOVING:
+        yield Reason(Kind.NOISE, f"{'No noise model' if np.isnan(a) else 'Only part of a noise model'}: {note}.")
+    if a > 0 and abs(np.log(a / usual_gain)) > np.log(_MOST_GAIN_RATIO):
+        text = f"Its gain is {a:.3g}, but {usual_gain:.3g} in most of its configuration. Was a setting changed?"
+        yield Reason(Kind.NOISE, text)
+    if drift > MOST_DRIFT:
+        text = f"Captures lie up to {drift:.1f} pixels from their mean position. Align them before averaging."
+        yield Reason(Kind.DRIFT, text)
+    if abs(bleaching) > _MOST_BLEACHING:
+        text = f"The signal {'falls' if bleaching > 0 else 'rises'} by {abs(bleaching):.0%} from first capture to last."
+        yield Reason(Kind.BRIGHTNESS, text)
+    if motion > MOVING:
+        yield Reason(Kind.MOTION, "The scene moves or changes, so the mean of its captures is no ground truth.")
+
+
+def attention(
+    measured: Mapping[Stack, Measured], stored: Mapping[Stack, str], missing: list[Stack]
+) -> dict[Stack, list[Reason]]:
+    """The stacks with the gravest reasons come first."""
+    reasons: dict[Stack, list[Reason]] = defaultdict(list)
+    for members in by_configuration(measured).values():
+        gains = [a for stack in members if (a := measured[stack].figures["a"]) > 0]
+        usual_gain = float(np.median(gains)) if len(gains) >= _FEWEST_PEERS else np.nan
+        for stack in members:
+            reasons[stack] += _of_stack(measured[stack], usual_gain)
+    for stack, concern in ({stack: found.concern for stack, found in measured.items()} | dict(stored)).items():
+        if concern:
+            reasons[stack].append(Reason(Kind.RESULT, f"{concern[0].upper()}{concern[1:]}."))
+    for stack in missing:
+        reasons[stack].append(Reason(Kind.MISSING, "The result has no stack of these labels and this shape."))
+    flagged = {stack: sorted(found) for stack, found in reasons.items() if found}
+    return dict(sorted(flagged.items(), key=lambda entry: (entry[1][0].kind, -len(entry[1]))))

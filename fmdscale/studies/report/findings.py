@@ -1,0 +1,46 @@
+"""Everything that a report says, before it is laid out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+import xarray as xr
+
+from fmdscale.studies.report.attention import Reason, attention, stored_concerns
+from fmdscale.studies.report.measuring import Measured, measure
+from fmdscale.studies.report.stacks import Stack, choose
+
+
+@dataclass(frozen=True)
+class Findings:
+    stacks: list[Stack]  # all of the source's
+    results: Mapping[Stack, Stack]
+    measured: dict[Stack, Measured]
+    attention: dict[Stack, list[Reason]]
+
+    def row(self, stack: Stack) -> dict[str, object]:
+        found = self.measured[stack]
+        return {
+            "source": stack.file,
+            "captures": stack.shape[1],
+            **found.figures,
+            "psnr_gain": found.gain.decibels,
+            "worth": found.gain.worth,
+            "attention": " ".join(reason.text for reason in self.attention.get(stack, ())),
+            "failure": found.failure,
+        }
+
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame([{"group": stack.group, **stack.labels, **self.row(stack)} for stack in self.measured])
+
+
+def examine(
+    stacks: list[Stack], results: Mapping[Stack, Stack], result_groups: Mapping[str, xr.Dataset], most: int
+) -> Findings:
+    stored = stored_concerns(result_groups, results)
+    chosen = choose(stacks, most, stored, results)
+    measured = measure(chosen, results)
+    absent = set(chosen) - set(measured)
+    stacks = [stack for stack in stacks if stack not in absent]
+    missing = [stack for stack in stacks if stack not in results] if results else []
+    return Findings(stacks, results, measured, attention(measured, stored, missing))

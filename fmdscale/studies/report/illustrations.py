@@ -1,0 +1,84 @@
+"""A configuration's charts and pictures, as data URLs. They hold no label, so a label can never be markup in them."""
+
+import base64
+import io
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.image import imsave
+from scipy.ndimage import uniform_filter1d
+
+from fmdscale.kernels.types import Array
+from fmdscale.studies.plots import charts
+from fmdscale.studies.plots.pictures import Picture, pictures
+from fmdscale.studies.report.measuring import Measured
+from fmdscale.studies.report.stacks import Stack, evenly
+
+MOST_LINES = 12
+_SIDE = 256
+_SVG = {"svg.fonttype": "none", "svg.hashsalt": "fmdscale"}  # text stays text, and the same data give the same page
+
+
+class Shown(NamedTuple):
+    url: str
+    low: float
+    high: float
+
+
+def _url(kind: str, content: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def _chart(draw: Callable[..., None], *values: Any) -> str:
+    figure, content = Figure(figsize=(3.9, 2.9)), io.BytesIO()
+    draw(figure.add_axes((0.19, 0.17, 0.77, 0.72)), *values)
+    with matplotlib.rc_context(_SVG):  # type: ignore[arg-type]
+        figure.savefig(content, format="svg", metadata={"Date": None})
+    return _url("svg+xml", content)
+
+
+def charts_of(stack: Stack, peers: Sequence[Measured]) -> dict[str, str]:
+    """The noise of one stack, and the course of several."""
+    curve, calibration = charts.calibrate(stack.frames())
+    courses = [
+        found.frames.assign(offset=found.figures["offset"]) for found in evenly(peers, MOST_LINES) if found.frames
+    ]
+    courses = [course if "drift" in course else course.assign(drift=np.nan) for course in courses]
+    frames = xr.concat(courses, "place", join="outer", data_vars="all")
+    return {
+        "Variance against mean": _chart(charts.variance, curve, calibration),
+        "Noise spectrum": _chart(charts.spectrum, calibration),
+        "Drift": _chart(charts.drift, frames["drift"] if "axis" in frames.dims else None),
+        "Bleaching": _chart(charts.bleaching, frames["brightness"], frames["offset"]),
+        "Clipping": _chart(charts.clipping, frames["clipping"]),
+    }
+
+
+def _bright_window(frame: Array) -> tuple[slice, slice]:
+    """A crop, since scaling a frame down would average away the noise that is on show."""
+    known = np.where(np.isfinite(frame), frame, 0)
+
+    def brightest(profile: Array) -> slice:
+        centre = int(uniform_filter1d(profile, _SIDE).argmax())
+        start = max(min(centre - _SIDE // 2, len(profile) - _SIDE), 0)
+        return slice(start, min(start + _SIDE, len(profile)))
+
+    rows = brightest(known.mean(axis=1, dtype=float))
+    return rows, brightest(known[rows].mean(axis=0, dtype=float))
+
+
+def _png(picture: Picture) -> Shown:
+    content = io.BytesIO()
+    imsave(content, picture.values, picture.low, picture.high, picture.colours, format="png", origin="upper")
+    return Shown(_url("png", content), picture.low, picture.high)
+
+
+def pictures_of(stack: Stack, result: Stack | None) -> tuple[dict[str, Shown], tuple[slice, slice]]:
+    """Of the first capture's middle plane, and where in it they lie."""
+    frames = [one.frames().isel(z=stack.shape[0] // 2, capture=0).values for one in (stack, result) if one]
+    window = _bright_window(frames[0])
+    return {name: _png(picture) for name, picture in pictures(*(frame[window] for frame in frames)).items()}, window

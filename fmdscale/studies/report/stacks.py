@@ -1,0 +1,115 @@
+"""A source's stacks: listing them, pairing them with a result's, and choosing a sample. Nothing here reads a pixel."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from fmdscale.jobs.summary import captures_of, main_images
+from fmdscale.ops.images import labelled
+from fmdscale.schema import FOV_DIMS, FRAME_DIMS, SERIES_DIMS, block_shape, describe_stack, stack_dims
+
+Item = TypeVar("Item")
+Configuration = tuple[str, str]  # a group, and every label but the FOV
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    group: str
+    labels: dict[str, Any]
+    shape: tuple[int, ...]  # planes, captures, y, x
+    images: xr.Variable  # of the whole group
+    position: dict[str, int]
+    file: str  # that it came from, if that is known
+
+    @property
+    def name(self) -> str:
+        return describe_stack(self.labels)
+
+    @property
+    def configuration(self) -> Configuration:
+        labels = [
+            str(label) if dim in FOV_DIMS else f"{dim} {label}" for dim, label in self.labels.items() if dim != "fov"
+        ]
+        return self.group, " / ".join(labels) or "images"
+
+    def frames(self) -> xr.DataArray:
+        """Lazy ``(z, capture, y, x)``, without the padding of a ragged archive."""
+        frames = self.images.isel({**self.position, "capture": slice(self.shape[1])}, missing_dims="ignore")
+        frames = frames.set_dims((*SERIES_DIMS, *FRAME_DIMS))
+        return xr.DataArray(frames if frames.chunks else frames.chunk(block_shape(frames.sizes)))
+
+
+def list_stacks(groups: Mapping[str, xr.Dataset]) -> list[Stack]:
+    stacks = []
+    for group, dataset in groups.items():
+        images = labelled(main_images(dataset))
+        dims = stack_dims(images.dims)
+        captures = captures_of(images).transpose(*dims).values
+        chosen = {dim: images[dim].item() for dim in (*FOV_DIMS, "channel") if dim in set(images.coords) - set(dims)}
+        labels = {dim: images[dim].values.tolist() for dim in dims}
+        files = (
+            images.coords.get("source", xr.DataArray(""))
+            .variable.set_dims(dict(zip(dims, captures.shape, strict=True)))
+            .values
+        )
+        order = stack_dims([*chosen, *dims])
+        for place in map(tuple, np.argwhere(captures > 0).tolist()):
+            position = dict(zip(dims, place, strict=True))
+            own = chosen | {dim: labels[dim][at] for dim, at in position.items()}
+            shape = images.sizes.get("z", 1), int(captures[place]), images.sizes["y"], images.sizes["x"]
+            stacks.append(
+                Stack(group, {dim: own[dim] for dim in order}, shape, images.variable, position, str(files[place]))
+            )
+    return stacks
+
+
+def pair(sources: Sequence[Stack], results: Sequence[Stack], named_after_files: bool) -> dict[Stack, Stack]:
+    """Each source stack that has a result, which is a stack of the same labels and shape.
+
+    A label that all stacks share is not compared if one side lacks it, or if the result's comes from its file's name.
+    """
+
+    def tells_apart(dim: str) -> bool:
+        counts = [len({stack.labels[dim] for stack in side if dim in stack.labels}) for side in (sources, results)]
+        return max(counts) > 1 or (min(counts) == 1 and not named_after_files)
+
+    dims = list(filter(tells_apart, {dim for stack in (*sources, *results) for dim in stack.labels}))
+
+    def key(stack: Stack) -> tuple[Any, ...]:
+        return stack.shape, *(str(stack.labels.get(dim)) for dim in dims)
+
+    by_key = {key(result): result for result in results}
+    return {source: by_key[key(source)] for source in sources if key(source) in by_key}
+
+
+def by_configuration(stacks: Iterable[Stack]) -> dict[Configuration, list[Stack]]:
+    members = defaultdict(list)
+    for stack in stacks:
+        members[stack.configuration].append(stack)
+    return dict(members)
+
+
+def evenly(items: Sequence[Item], most: int) -> list[Item]:
+    """At even steps from the first to the last."""
+    return [items[at] for at in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
+
+
+def _spread(stacks: Iterable[Stack], most: int) -> list[Stack]:
+    """An equal share of each configuration. What a small one cannot fill goes to the larger."""
+    configurations = sorted(evenly(list(by_configuration(stacks).values()), most), key=len)
+    chosen: list[Stack] = []
+    for done, members in enumerate(configurations):
+        chosen += evenly(members, (most - len(chosen)) // (len(configurations) - done))
+    return chosen
+
+
+def choose(stacks: Sequence[Stack], most: int, flagged: Collection[Stack], paired: Collection[Stack]) -> list[Stack]:
+    """Up to half from those already flagged, then from those that have a result, then from the rest."""
+    chosen: set[Stack] = set()
+    for pool, limit in ((flagged, most // 2), (paired, most), (stacks, most)):
+        chosen.update(_spread((stack for stack in pool if stack not in chosen), limit - len(chosen)))
+    return [stack for stack in stacks if stack in chosen]
