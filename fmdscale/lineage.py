@@ -36,7 +36,8 @@ class Lineage:
         pooled = [dim for dim in ids.dims if dim not in dims]
         captures = self.captures
         if pooled:
-            ids = mix(ids.sum(pooled), 0)
+            # Absent stacks count for nothing, so a pool keeps its id when the grid grows around it.
+            ids = mix((ids if captures is None else ids * (captures > 0)).sum(pooled), 0)
             captures = None if captures is None else captures.max(pooled)
         if others:
             inputs = [{"origin": other.origin, "steps": other.steps} for other in others]
@@ -84,15 +85,18 @@ def take(array: xr.DataArray, positions: Mapping[str, Any]) -> xr.DataArray:
     if array.chunks is None or taken.data.name == array.data.name:
         return taken
     lineage = lineage_of(array)
-    ids, captures = (
-        part if part is None else part.isel(positions, missing_dims="ignore")
-        for part in (lineage.ids, lineage.captures)
-    )
+    ids = lineage.ids.isel(positions, missing_dims="ignore")
+    captures = None if lineage.captures is None else lineage.captures.isel(positions, missing_dims="ignore")
     lineage = replace(lineage, ids=ids, captures=captures)
-    if inside := {dim: np.asarray(at).tolist() for dim, at in positions.items() if dim not in stack_dims(array.dims)}:
-        lineage = lineage.then({"operation": "select", **inside}, stack_dims(taken.dims))
+    inside = {
+        dim: np.arange(array.sizes[dim])[at] for dim, at in positions.items() if dim not in stack_dims(array.dims)
+    }
+    if inside:
+        step = {"operation": "select", **{dim: at.tolist() for dim, at in inside.items()}}
+        lineage = lineage.then(step, stack_dims(taken.dims))
         if captures is not None and "capture" in inside:
-            kept = captures > xr.Variable("capture", np.atleast_1d(inside["capture"]))
-            lineage = replace(lineage, captures=kept.sum("capture"))
+            picked = xr.Variable("capture", np.atleast_1d(inside["capture"]))
+            ends = (captures > picked) * xr.Variable("capture", np.arange(1, picked.size + 1))
+            lineage = replace(lineage, captures=ends.max("capture"))
     attach(taken, lineage)
     return taken

@@ -31,6 +31,10 @@ def is_image(dims: Iterable[Hashable]) -> bool:
     return set(FRAME_DIMS) <= set(dims)
 
 
+def image_names(dataset: Any) -> list[str]:
+    return [str(name) for name, variable in dataset.data_vars.items() if is_image(variable.dims)]
+
+
 def block_shape(sizes: Mapping[Any, int]) -> dict[str, int]:
     """One block, and so one shard: whole frames of one stack, in even runs."""
     shape = dict.fromkeys(stack_dims(sizes), 1) | {dim: sizes[dim] for dim in FRAME_DIMS}

@@ -1,5 +1,6 @@
 from fmdscale.cli.options import Files, Running, Writing
 from fmdscale.cli.writing import report_outcome
+from fmdscale.errors import StoreError
 
 
 def ingest(
@@ -29,5 +30,8 @@ def ingest(
         groups = find_stacks(source, target, files.pattern, files.axes, writing.overwrite)
         if writing.dry_run:
             print(*describe_work(groups, target, writing.overwrite, replace), sep="\n")
-        else:
-            report_outcome(write_store(groups, target, writing.overwrite, replace, writing.skip_failed), archive)
+            return
+        outcome = write_store(groups, target, writing.overwrite, replace, writing.skip_failed)
+    report_outcome(outcome, archive)
+    if outcome.failed:
+        raise StoreError(f"The archive lacks the stacks that failed: {len(outcome.failed)}.")

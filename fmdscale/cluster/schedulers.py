@@ -1,7 +1,7 @@
 """Finding and joining the scheduler. ``distributed`` is imported only where there is a cluster."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -44,6 +44,12 @@ def patience() -> float:
     return float(dask.config.get("fmdscale.worker-timeout", 10))
 
 
+def wrong_versions(needed: str, found: Mapping[str, str | None]) -> ClusterError:
+    machines = [f"{name} has {version or 'none'}" for name, version in found.items()]
+    listed = "; ".join(machines[:5]) + (f"; and {len(machines) - 5} more differ" if len(machines) > 5 else "")
+    return ClusterError(f"The cluster needs fmdscale {needed}, but {listed}. Install it there.")
+
+
 def check_versions(client: Any) -> None:
     """Name the machines that would fail on our tasks, or compute them differently."""
 
@@ -54,10 +60,10 @@ def check_versions(client: Any) -> None:
         except ImportError:
             return None
 
-    versions = {"the scheduler": client.run_on_scheduler(installed_version), **client.run(installed_version)}
-    wrong = [f"{name} has {version or 'none'}" for name, version in versions.items() if version != __version__]
-    if wrong:
-        raise ClusterError(f"The cluster needs fmdscale {__version__}, but {'; '.join(wrong)}. Install it there.")
+    workers = client.run(installed_version, on_error="ignore")  # one that has just died does no harm
+    versions = {"the scheduler": client.run_on_scheduler(installed_version), **workers}
+    if wrong := {name: version for name, version in versions.items() if version != __version__}:
+        raise wrong_versions(__version__, wrong)
 
 
 @contextmanager
@@ -71,7 +77,7 @@ def join(scheduler: str) -> Iterator[Any]:
             with open(scheduler):  # distributed would wait for it for ever
                 pass
         client = Client(timeout=_CONNECT_SECONDS, **{"address" if is_address else "scheduler_file": scheduler})
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise ClusterError(f"Cannot reach the scheduler {scheduler}: {error}. Check that it is running.") from error
     with client:
         yield client

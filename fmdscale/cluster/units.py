@@ -4,8 +4,9 @@ A block is then read, processed and written in one task. Its pixels never wait i
 between workers, and the scheduler sees one task a shard.
 """
 
-from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+import pickle
+import traceback
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,13 @@ class Failure:
         expected = isinstance(self.error, FmdscaleError)
         return str(self.error) if expected else f"{type(self.error).__name__}: {self.error}"
 
+    def portable(self) -> "Failure":
+        """One that survives the way from a worker, which not every exception does."""
+        try:
+            return Failure(pickle.loads(pickle.dumps(self.error)))
+        except Exception:
+            return Failure(FmdscaleError(str(self)))
+
 
 @dataclass(eq=False)
 class Unit:
@@ -40,39 +48,42 @@ def run_unit(unit: Unit, *inputs: Any) -> Any:
     try:
         return dask.core.get(unit.tasks, [unit.key], dict(zip(unit.inputs, inputs, strict=True)))[0]
     except Exception as error:
+        cause: BaseException | None = error
+        while cause is not None:  # or each failure would keep its block in memory
+            traceback.clear_frames(cause.__traceback__)
+            cause = cause.__context__
+        del inputs
         return Failure(error)
 
 
-def _needs(graph: Mapping[Any, Any], outputs: Sequence[Any]) -> dict[Any, set[Any]]:
+def _needs(graph: Mapping[Any, Any], outputs: Sequence[Any], given: Collection[Any]) -> dict[Any, set[Any]]:
     """Each task's dependencies, with every task after all of its own: depth first, output by output."""
-    needs: dict[Any, set[Any]] = {}
+    needs: dict[Any, set[Any]] = {key: set() for key in given}
+    keys = {*graph, *given}
     pending: list[tuple[Any, set[Any] | None]] = [(key, None) for key in reversed(outputs)]
     while pending:
         key, dependencies = pending.pop()
         if dependencies is not None:
             needs[key] = dependencies
         elif key not in needs:
-            dependencies = dask.core.get_dependencies(graph, key)
+            dependencies = dask.core.keys_in_tasks(keys, [graph[key]])
             pending += [(key, dependencies), *((other, None) for other in dependencies if other not in needs)]
     return needs
 
 
-def cut_units(graph: Mapping[Any, Any], outputs: Sequence[Any]) -> list[Unit]:
-    """Units in an order in which they can run."""
-    needs = _needs(graph, outputs)
+def cut_units(graph: Mapping[Any, Any], outputs: Sequence[Any], given: Collection[Any] = ()) -> list[Unit]:
+    """Units in an order in which they can run. The ``given`` keys are inputs that need no unit."""
+    needs = _needs(graph, outputs, given)
     users: dict[Any, set[Any]] = {key: set() for key in needs}
     units: dict[Any, Unit] = {}
-    sizes: Counter[Any] = Counter()
     for key in reversed(needs):
         owner = next(iter(users[key])) if len(users[key]) == 1 else key
-        if sizes[owner] >= _MOST_TASKS:
+        if owner == key or key in given or len(units[owner].tasks) >= _MOST_TASKS:
             owner = key
-        if owner == key:
-            units[key] = Unit(key)
             for user in users[key]:
                 units[user].inputs.append(key)
-        units[owner].tasks[key] = graph[key]
-        sizes[owner] += 1
+        if key not in given:
+            units.setdefault(owner, Unit(owner)).tasks[key] = graph[key]
         for dependency in needs[key]:
             users[dependency].add(owner)
     return list(reversed(units.values()))

@@ -11,7 +11,7 @@ from fmdscale.io.lazy import Loader, Region, lazy_images, masked_dtype
 from fmdscale.io.location import Location
 from fmdscale.io.manifest import Group, Manifest, StackNames, StoredImages
 from fmdscale.lineage import Lineage, mix
-from fmdscale.schema import FOV_DIMS, SERIES_DIMS, stack_dims
+from fmdscale.schema import FOV_DIMS, SERIES_DIMS
 
 
 class _ShardFinder:
@@ -19,8 +19,8 @@ class _ShardFinder:
         self, root: Location, images: StoredImages, tables: xr.Dataset, order: dict[str, Any], dtype: Any
     ) -> None:
         self.root, self.images, self.dtype = root, images, dtype
-        self.positions = [order.get(dim, range(images.sizes[dim])) for dim in stack_dims(images.sizes)]
-        self.name_of = StackNames(tables, stack_dims(images.sizes))
+        self.positions = [order.get(dim, range(images.sizes[dim])) for dim in images.dims]
+        self.name_of = StackNames(tables, images.dims)
 
     @property
     def reads_from(self) -> list[Location]:
@@ -32,7 +32,8 @@ class _ShardFinder:
         shard = self.images.shard(
             self.root, stored, {dim: span.start for dim, span in spans.items()}, self.name_of(stored)
         )
-        return partial(shard.read, *(span.stop - span.start for span in spans.values()), self.dtype)
+        planes, captures = (span.stop - span.start for span in spans.values())
+        return partial(shard.read, planes, captures, self.dtype)
 
 
 def as_opened(lineage: Lineage, dtype: Any, masked: bool) -> tuple[Lineage, np.dtype[Any]]:

@@ -2,9 +2,9 @@
 
 import io
 import json
+import re
 import zipfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ import xarray as xr
 from fmdscale.errors import StoreError
 from fmdscale.io.location import Location
 from fmdscale.io.shard import Shard
+from fmdscale.kernels.types import Array
 from fmdscale.lineage import Lineage, digest
 from fmdscale.schema import SERIES_DIMS, describe_stack, stack_dims
 
@@ -21,7 +22,8 @@ FORMAT_VERSION = 1
 OWN_FOLDER = ".fmdscale"
 MANIFEST = f"{OWN_FOLDER}/manifest.npz"
 CLAIM = f"{OWN_FOLDER}/job.json"
-DAMAGE_LIST = f"{OWN_FOLDER}/damaged.json"
+DAMAGE_LIST = f"{OWN_FOLDER}/damaged.txt"
+TURN = f"{OWN_FOLDER}/turn"
 
 
 @dataclass
@@ -35,35 +37,49 @@ class StoredImages:
     lineage: Lineage
     attrs: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def dims(self) -> tuple[str, ...]:
+        """Those that tell its stacks apart."""
+        return stack_dims(self.sizes)
+
+    @property
+    def ids(self) -> Array:
+        return self.lineage.ids.values
+
+    @property
+    def captures(self) -> Array:
+        assert self.lineage.captures is not None
+        return self.lineage.captures.values
+
+    def _cell(self, starts: dict[str, int]) -> list[int]:
+        return [starts[dim] // self.block[dim] for dim in SERIES_DIMS if dim in self.block]
+
+    def key(self, stack: tuple[int, ...], starts: dict[str, int]) -> str:
+        """The path, in the store, of the shard whose planes and captures begin at ``starts``."""
+        return "/".join(map(str, (self.path, "c", *stack, *self._cell(starts), 0, 0)))
+
     def shard(self, root: Location, stack: tuple[int, ...], starts: dict[str, int], name: str) -> Shard:
-        """The shard whose planes and captures begin at ``starts``."""
         block = self.block
-        inside = [starts[dim] // block[dim] for dim in SERIES_DIMS if dim in block]
-        key = "/".join(map(str, (self.path, "c", *stack, *inside, 0, 0)))
         slots = block.get("z", 1), block.get("capture", 1)
-        stamp = digest([int(self.lineage.ids.values[stack]), inside, slots, self.dtype.name])
-        return Shard(root / key, slots, (block["y"], block["x"]), self.dtype, stamp, name)
+        stamp = digest([int(self.ids[stack]), self._cell(starts), slots, self.dtype.name])
+        return Shard(root / self.key(stack, starts), slots, (block["y"], block["x"]), self.dtype, stamp, name)
 
-    def shards(self, root: Location, names: "StackNames") -> Iterator[Shard]:
-        """Every shard that must be there."""
-        assert self.lineage.captures is not None
-        for stack in map(tuple, np.argwhere(self.lineage.captures.values > 0).tolist()):
-            yield from (self.shard(root, stack, starts, names(stack)) for starts in self.block_starts(stack))
-
-    def block_starts(self, stack: tuple[int, ...]) -> list[dict[str, int]]:
-        """Where each of a stack's shards begins."""
-        assert self.lineage.captures is not None
-        planes = range(0, self.sizes.get("z", 1), self.block.get("z", 1))
-        captures = range(0, int(self.lineage.captures.values[stack]), self.block.get("capture", 1))
-        return [{"z": z, "capture": capture} for z in planes for capture in captures]
+    def places(self) -> Iterator[tuple[tuple[int, ...], dict[str, int]]]:
+        """The stack and the starts of every shard that must be there."""
+        for position in np.argwhere(self.captures > 0):
+            stack = tuple(position.tolist())
+            for z in range(0, self.sizes.get("z", 1), self.block.get("z", 1)):
+                for capture in range(0, int(self.captures[stack]), self.block.get("capture", 1)):
+                    yield stack, {"z": z, "capture": capture}
 
 
 @dataclass
 class Group:
     """One frame format: its images, and its labels and other small variables."""
 
-    images: dict[str, StoredImages]
-    tables: xr.Dataset
+    images: dict[str, StoredImages] = field(default_factory=dict)
+    tables: xr.Dataset = field(default_factory=xr.Dataset)
+    pool_ids: dict[str, xr.Variable] = field(default_factory=dict)  # of the tables that several stacks share
 
 
 @dataclass
@@ -71,10 +87,22 @@ class Manifest:
     origin: str  # stays the same as the store grows
     groups: dict[str, Group]  # the first is the store's root
 
+    @property
+    def images(self) -> list[StoredImages]:
+        return [images for group in self.groups.values() for images in group.images.values()]
+
     def shards(self, root: Location) -> Iterator[Shard]:
         for group in self.groups.values():
             for images in group.images.values():
-                yield from images.shards(root, StackNames(group.tables, stack_dims(images.sizes)))
+                name_of = StackNames(group.tables, images.dims)
+                yield from (images.shard(root, stack, starts, name_of(stack)) for stack, starts in images.places())
+
+    def strays(self, files: Iterable[str]) -> list[str]:
+        """Those of the store's files that lie where a shard would, but belong to no stack."""
+        paths = "|".join(re.escape(images.path) for images in self.images)
+        found = set(filter(re.compile(rf"({paths})/c(/\d+)+").fullmatch, files))
+        found.difference_update(images.key(*place) for images in self.images for place in images.places())
+        return sorted(found)
 
 
 class StackNames:
@@ -88,7 +116,8 @@ class StackNames:
         return describe_stack({dim: at if labels is None else labels[at] for (dim, labels), at in pairs})
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
+    """For attrs that JSON cannot hold as they are."""
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
@@ -122,11 +151,12 @@ def encode_manifest(manifest: Manifest) -> bytes:
             "images": {key: described(images) for key, images in group.images.items()},
             "coords": {key: kept(variable) for key, variable in group.tables.coords.items()},
             "tables": {key: kept(variable) for key, variable in group.tables.data_vars.items()},
+            "pool_ids": {key: kept(variable) for key, variable in group.pool_ids.items()},
             "attrs": group.tables.attrs,
         }
         for name, group in manifest.groups.items()
     }
-    header = json.dumps({"format": FORMAT_VERSION, "origin": manifest.origin, "groups": groups}, default=_plain)
+    header = json.dumps({"format": FORMAT_VERSION, "origin": manifest.origin, "groups": groups}, default=plain_value)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         # Entries carry no date, so equal manifests are equal bytes.
@@ -138,15 +168,15 @@ def encode_manifest(manifest: Manifest) -> bytes:
 
 
 def _decode(data: bytes, root: Location) -> Manifest:
-    arrays = np.load(io.BytesIO(data), allow_pickle=False)
-    header = json.loads(arrays["header.json"])
+    archive = zipfile.ZipFile(io.BytesIO(data))  # which tests each entry's checksum as it is read
+    header = json.loads(archive.read("header.json"))
     if header["format"] > FORMAT_VERSION:
         raise StoreError(f"{root} has format version {header['format']}, which needs a newer fmdscale.")
 
     def restored(entry: dict[str, Any]) -> xr.Variable:
-        values = arrays[entry["array"]]
+        values = np.load(io.BytesIO(archive.read(f"{entry['array']}.npy")), allow_pickle=False)
         if entry["text"]:
-            values = np.char.decode(values, "utf-8", "surrogateescape").astype(object)
+            values = np.array(np.char.decode(values, "utf-8", "surrogateescape").tolist(), object)
         return xr.Variable(entry["dims"], values, entry["attrs"])
 
     def images(entry: dict[str, Any], group: str) -> StoredImages:
@@ -159,18 +189,30 @@ def _decode(data: bytes, root: Location) -> Manifest:
 
     groups = {}
     for name, group in header["groups"].items():
-        tables, coords = ({key: restored(entry) for key, entry in group[part].items()} for part in ("tables", "coords"))
+        tables, coords, pool_ids = (
+            {key: restored(entry) for key, entry in group[part].items()} for part in ("tables", "coords", "pool_ids")
+        )
         groups[name] = Group(
             {key: images(entry, name) for key, entry in group["images"].items()},
             xr.Dataset(tables, coords, group["attrs"]),
+            pool_ids,
         )
     return Manifest(header["origin"], groups)
+
+
+def decode_manifest(data: bytes, root: Location) -> Manifest:
+    try:
+        return _decode(data, root)
+    except (StoreError, MemoryError):
+        raise
+    except Exception as error:  # zipfile has an exception for each way of being damaged
+        raise StoreError(
+            f"{root}: {MANIFEST} is corrupt. Restore it; or, if all the store's sources still exist, "
+            "delete that file and run the job again."
+        ) from error
 
 
 def read_manifest(root: Location) -> Manifest | None:
     """None if no job has finished here."""
     data = (root / MANIFEST).read_if_present()
-    try:
-        return None if data is None else _decode(data, root)
-    except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, OSError) as error:
-        raise StoreError(f"{root}: {MANIFEST} is corrupt ({error}). Delete that file and run the job again.") from error
+    return None if data is None else decode_manifest(data, root)

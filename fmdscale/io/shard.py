@@ -18,7 +18,7 @@ import imagecodecs
 import numpy as np
 
 from fmdscale.cluster.schedulers import own_cores
-from fmdscale.errors import ShardError
+from fmdscale.errors import InputError, ShardError
 from fmdscale.io.lazy import fill_value
 from fmdscale.io.location import Location
 from fmdscale.kernels.threads import spread
@@ -54,9 +54,9 @@ def _encode(frame: Array) -> list[bytes]:
     if frame.dtype.kind == "f" and np.isnan(frame[0, 0]) and np.isnan(frame).all():
         return []
     codec = compression(frame.dtype)
-    frame = np.ascontiguousarray(frame, frame.dtype.newbyteorder("<"))
-    data = imagecodecs.blosc_encode(
-        frame, codec["clevel"], compressor=codec["cname"], shuffle=1, typesize=frame.itemsize, numthreads=1
+    pixels: Any = np.ascontiguousarray(frame, frame.dtype.newbyteorder("<"))
+    data: Any = imagecodecs.blosc_encode(
+        pixels, codec["clevel"], compressor=codec["cname"], shuffle=1, typesize=frame.itemsize, numthreads=1
     )
     return [data, _checksum(data)]
 
@@ -80,8 +80,13 @@ class Shard:
     def _index_size(self) -> int:
         return 16 * math.prod(self.slots) + 4
 
-    def write(self, frames: Array, note: Note) -> Note:
-        """Store ``(plane, capture, y, x)``, without its all-NaN frames. The note gains their count."""
+    def encode(self, frames: Array, note: Note) -> tuple[list[bytes], Note]:
+        """The file's parts for ``(plane, capture, y, x)``, without all-NaN frames. The note gains their count."""
+        if (frames.dtype.name, frames.shape[2:]) != (self.dtype.name, self.frame):
+            raise InputError(
+                f"{self.stack}: its frames are {frames.dtype} {frames.shape[2:]}, but the array "
+                f"declares {self.dtype} {self.frame}. Correct the function that made them."
+            )
         places = list(np.ndindex(frames.shape[:2]))
         encoded = _in_runs(_encode, [frames[place] for place in places], math.prod(self.frame))
         index, offset = np.full((*self.slots, 2), _EMPTY, "<u8"), 0
@@ -93,16 +98,8 @@ class Shard:
         note = note | {"captures": int(filled.max(initial=-1)) + 1}
         text = json.dumps(note).encode()
         seal = _SEAL.pack(_MAGIC, self.stamp, len(text), google_crc32c.value(text))
-        self.location.write(
-            [
-                *(part for parts in encoded for part in parts),
-                text,
-                seal,
-                index.tobytes(),
-                _checksum(index.tobytes()),
-            ]
-        )
-        return note
+        chunks = [part for parts in encoded for part in parts]
+        return [*chunks, text, seal, index.tobytes(), _checksum(index.tobytes())], note
 
     def _fetch(self, start: int | None = None) -> bytes:
         try:

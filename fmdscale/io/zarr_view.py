@@ -4,12 +4,10 @@ import json
 import warnings
 from typing import Any
 
-import numpy as np
-
 from fmdscale import __version__
 from fmdscale.io.lazy import fill_value
 from fmdscale.io.location import Location
-from fmdscale.io.manifest import FORMAT_VERSION, Group, Manifest
+from fmdscale.io.manifest import FORMAT_VERSION, Group, Manifest, plain_value
 from fmdscale.io.shard import compression
 from fmdscale.schema import FRAME_DIMS
 
@@ -17,23 +15,16 @@ ROOT_DOCUMENT = "zarr.json"
 
 
 def _jsonable(attrs: dict[Any, Any]) -> dict[str, Any]:
-    return dict(
-        json.loads(
-            json.dumps(
-                attrs,
-                default=lambda value: (
-                    np.asarray(value).tolist() if np.ndim(value) or isinstance(value, np.generic) else str(value)
-                ),
-            )
-        )
-    )
+    return dict(json.loads(json.dumps(attrs, default=plain_value)))
 
 
 def _describe_group(store: Any, path: str, group: Group) -> None:
     import zarr
     from zarr.codecs import BloscCodec, Crc32cCodec
 
-    tables = group.tables.drop_encoding()
+    tables = group.tables.copy()
+    for variable in tables.variables.values():
+        variable.attrs = _jsonable(variable.attrs)
     tables.attrs = _jsonable(tables.attrs) | {"fmdscale": {"format": FORMAT_VERSION, "version": __version__}}
     whole = {name: {"chunks": variable.shape} for name, variable in tables.variables.items() if variable.ndim}
     tables.to_zarr(store, group=path or None, mode="a", zarr_format=3, consolidated=False, encoding=whole)

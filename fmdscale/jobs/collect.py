@@ -61,9 +61,8 @@ def collect(
             failed[name_of(stack)] = str(result)
             return
         for (name, index), block in zip(parts, result, strict=True):
-            values[name][(*(slice(cuts[i], cuts[i + 1]) for cuts, i in zip(edges[name], index, strict=True)), ...)] = (
-                block
-            )
+            region: Any = (*(slice(cuts[i], cuts[i + 1]) for cuts, i in zip(edges[name], index, strict=True)), ...)
+            values[name][region] = block
         if each:
             each(stack, values)
 

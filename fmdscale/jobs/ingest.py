@@ -10,6 +10,7 @@ from fmdscale.io.opening import is_store, open_groups
 from fmdscale.io.sources.catalogue import KnownFovs
 from fmdscale.io.sources.datasets import open_catalogue
 from fmdscale.io.sources.discovery import discover
+from fmdscale.jobs.estimate import is_archive_name
 from fmdscale.jobs.outcome import Outcome
 from fmdscale.jobs.progress import note
 from fmdscale.jobs.store_writer import write_store
@@ -19,7 +20,7 @@ from fmdscale.schema import FOV_DIMS
 
 def _known_fovs(archive: Location) -> KnownFovs:
     manifest = read_manifest(archive) if is_store(archive) else None
-    known = {}
+    known: dict[tuple[str, str, str], int] = {}
     for group in manifest.groups.values() if manifest else ():
         if "source" in group.tables.coords and group.tables["source"].dims == FOV_DIMS:
             sources = group.tables["source"].values
@@ -33,7 +34,7 @@ def find_stacks(
 ) -> dict[str, xr.Dataset]:
     """The source's datasets, with FOVs numbered as the archive has them, or after its last."""
     root = Location.of(source)
-    if not archive.name.lower().endswith(".zarr") or archive.name.lower().endswith(".ome.zarr"):
+    if not is_archive_name(archive):
         raise InputError(f"An archive's name ends in .zarr (and not .ome.zarr), unlike {archive}.")
     if is_store(root):
         groups, skipped = open_groups(root.url, masked=False, pattern=pattern, axes=axes), []

@@ -1,93 +1,104 @@
-"""The shards that a job must leave in a store, and what each brings back for the store's tables."""
+"""The shards that one image variable needs in a store, and which of them are still to be written."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
-from fmdscale.cluster.submission import Call
 from fmdscale.io.location import Location
-from fmdscale.io.shard import Note, Shard
-from fmdscale.jobs.layout import Layout, Placed, Stack
+from fmdscale.io.manifest import StackNames, StoredImages
+from fmdscale.io.shard import Shard
+from fmdscale.jobs.grid import Grid
 from fmdscale.kernels.types import Array
-from fmdscale.schema import SERIES_DIMS
+from fmdscale.lineage import lineage_of
+from fmdscale.schema import SERIES_DIMS, stack_dims
 
 
-def _listed(values: Array) -> list[Any]:
-    values = np.ravel(values)
-    return list((values.view(np.int64) if values.dtype.kind in "mM" else values).tolist())
+class ShardPlan:
+    """Enters the variable's stacks into ``stored``. Its masks are of stacks, in the store's order and size."""
 
+    def __init__(self, images: xr.DataArray, stored: StoredImages, grid: Grid, keep_changed: bool) -> None:
+        self.stored, self.grid, self.dims = stored, grid, stack_dims(images.dims)
+        self.blocks = images.variable.transpose(*stored.sizes).chunk(stored.block).data
+        self.name_of = StackNames(images, self.dims)
+        lineage, whole = lineage_of(images), images.sizes.get("capture", 1)
+        sizes = {dim: images.sizes[dim] for dim in self.dims}
+        given = xr.Variable((), whole) if lineage.captures is None else lineage.captures.clip(max=whole)
+        self.is_full = bool((given == whole).all())
+        ids, captures = (grid.spread(part.set_dims(sizes)).values for part in (lineage.ids, given))
 
-def _write(shard: Shard, axes: tuple[Any, ...], captures: int, names: list[str], block: Array, *tables: Array) -> Note:
-    parts = {name: [np.shape(table), _listed(table)] for name, table in zip(names, tables, strict=True)}
-    return shard.write(block[axes][:, :captures], {"tables": parts})
+        self._before = stored.ids.copy(), stored.captures.copy()
+        self.was_present = stored.captures > 0
+        self.kept_changed = self.was_present & (captures > 0) & (stored.ids != ids) & keep_changed
+        self.wanted = (captures > 0) & ~self.kept_changed
+        self.failed = np.zeros(ids.shape, bool)
+        np.copyto(stored.ids, ids, where=self.wanted)
+        np.copyto(stored.captures, captures, where=self.wanted)
+        # After a foreign operation, only the pixels tell which frames are absent.
+        self._found = np.zeros_like(captures) if lineage.captures is None else None
+
+        self.steps = [stored.block.get(dim, 1) for dim in SERIES_DIMS]
+        self.starts = [np.arange(0, images.sizes.get(dim, 1), stored.block.get(dim, 1)) for dim in SERIES_DIMS]
+        held = self.starts[1] < self.given(captures * self.wanted)[..., None, None]
+        self.todo = held.repeat(len(self.starts[0]), axis=-2)  # by the dataset's stack, planes and captures
+
+    def given(self, stacks: Array) -> Array:
+        """The dataset's part of an array over the store's stacks."""
+        return np.asarray(stacks[self.grid.region(self.dims)])
+
+    def pending(self) -> Iterator[list["Block"]]:
+        """Stack by stack, and made on demand, since an archive may have millions."""
+        for position in np.argwhere(self.todo.any(axis=(-2, -1))):
+            stack = tuple(position.tolist())
+            place = tuple(int(self.grid.positions[dim][at]) for dim, at in zip(self.dims, stack, strict=True))
+            yield [Block(self, stack, place, (z, capture)) for z, capture in np.argwhere(self.todo[stack]).tolist()]
+
+    def mark_written(self, block: "Block", captures: int) -> None:
+        self.todo[(*block.stack, *block.cell)] = False
+        if self._found is not None and captures:
+            self._found[block.place] = max(self._found[block.place], block.starts["capture"] + captures)
+
+    def settle(self, keep_old: bool) -> None:
+        """A stack that failed is absent, or with ``keep_old`` stays what it was."""
+        if self._found is not None:
+            np.copyto(self.stored.captures, self._found, where=self.wanted)
+        for now, before in zip((self.stored.ids, self.stored.captures), self._before, strict=True):
+            np.copyto(now, before * keep_old, where=self.failed)
+
+    def changed_stacks(self) -> list[str]:
+        return [self.name_of(tuple(stack)) for stack in np.argwhere(self.given(self.kept_changed))]
 
 
 class Block(NamedTuple):
-    layout: Layout
-    placed: Placed
-    stack: Stack  # in the dataset
-    stored: Stack  # in the store
-    starts: dict[str, int]
+    """One dask block, and the shard that it becomes."""
+
+    plan: ShardPlan
+    stack: tuple[int, ...]  # in the dataset
+    place: tuple[int, ...]  # in the store
+    cell: tuple[int, int]  # which of the stack's runs of planes, and of captures
 
     @property
     def name(self) -> str:
-        return self.placed.name_of(self.stack)
+        return self.plan.name_of(self.stack)
 
     @property
-    def counts(self) -> Array:
-        """The store's number of captures for each stack of this variable."""
-        assert self.placed.stored.lineage.captures is not None
-        return self.placed.stored.lineage.captures.values
+    def starts(self) -> dict[str, int]:
+        return {dim: at * step for dim, at, step in zip(SERIES_DIMS, self.cell, self.plan.steps, strict=True)}
+
+    @property
+    def captures(self) -> int:
+        return min(int(self.plan.stored.captures[self.place]) - self.starts["capture"], self.plan.steps[1])
 
     def shard(self, root: Location) -> Shard:
-        return self.placed.stored.shard(root, self.stored, self.starts, self.name)
+        return self.plan.stored.shard(root, self.place, self.starts, self.name)
 
-    def _region(self, dims: Any, stack: Stack) -> tuple[Any, ...]:
-        block, sizes = self.placed.stored.block, self.layout.sizes_given
-        places = {dim: slice(at, at + 1) for dim, at in zip(self.placed.lineage.ids.dims, stack, strict=True)}
-        places |= {dim: slice(at, min(at + block[dim], sizes[dim])) for dim, at in self.starts.items() if dim in block}
-        return tuple(places.get(dim, slice(None)) for dim in dims)
+    def key(self, array: Any, dims: Iterable[Hashable]) -> tuple[Any, ...]:
+        """Its key in a dask array that is chunked as the images are."""
+        index = dict(zip((*self.plan.dims, *SERIES_DIMS), (*self.stack, *self.cell), strict=True))
+        return (array.name, *(index.get(str(dim), 0) for dim in dims))
 
-    def _key(self, array: Any, dims: Any) -> tuple[Any, ...]:
-        block = self.placed.stored.block
-        places = dict(zip(self.placed.lineage.ids.dims, self.stack, strict=True))
-        places |= {dim: start // block[dim] for dim, start in self.starts.items() if dim in block}
-        return (array.name, *(places.get(dim, 0) for dim in dims))
-
-    def write_call(self, root: Location) -> Call:
-        placed, sizes = self.placed, self.placed.stored.sizes
-        lazy = placed.lazy_tables
-        axes = (*(0 for _ in self.stack), *(slice(None) if dim in sizes else None for dim in SERIES_DIMS))
-        captures = int(self.counts[self.stored]) - self.starts["capture"]
-        keys = [
-            self._key(placed.blocks, sizes),
-            *(self._key(table.data, table.dims) for table in lazy.values()),
-        ]
-        return Call(partial(_write, self.shard(root), axes, captures, list(lazy)), keys, self)
-
-    def record(self, note: Note) -> None:
-        """Take the finished shard's small results into the store's tables."""
-        for name, (dims, values) in self.placed.table_values.items():
-            target = self.layout.columns[name][self._region(dims, self.stored)]
-            if values is not None:
-                target[...] = values[self._region(dims, self.stack)]
-            elif name in note["tables"]:
-                shape, listed = note["tables"][name]
-                # The block may have been shorter when it was written, before longer stacks came.
-                common = tuple(slice(min(sizes)) for sizes in zip(shape, target.shape, strict=True))
-                target[common] = np.array(listed, target.dtype).reshape(shape)[common]
-
-
-def plan_stacks(layout: Layout, keep_changed: bool) -> Iterator[list[Block]]:
-    """Enter each stack into the store's lineage, and give its blocks."""
-    for placed in layout.images:
-        given, stored = placed.lineage, placed.stored.lineage
-        assert stored.captures is not None
-        ids, counts, new_ids = stored.ids.values, stored.captures.values, given.ids.values
-        whole = layout.sizes_given["capture"] if "capture" in placed.stored.sizes else 1
-        new_counts = np.full(new_ids.shape, whole) if given.captures is None else given.captures.values
-        for stack, place in placed.stacks(keep_changed):
-            ids[place], counts[place] = new_ids[stack], new_counts[stack]
-            yield [Block(layout, placed, stack, place, starts) for starts in placed.stored.block_starts(place)]
+    def region(self, dims: Iterable[Hashable]) -> tuple[Any, ...]:
+        """Its part of an array of the store's size."""
+        block, starts = self.plan.stored.block, dict(zip(self.plan.dims, self.place, strict=True)) | self.starts
+        return (*(slice(starts[d], starts[d] + block[d]) if d in starts else slice(None) for d in map(str, dims)), ...)

@@ -9,12 +9,12 @@ import xarray as xr
 
 from fmdscale.errors import InputError
 from fmdscale.lineage import lineage_of
-from fmdscale.schema import FOV_DIMS, is_image
+from fmdscale.schema import FOV_DIMS, image_names
 
 
 def main_images(dataset: xr.Dataset) -> xr.DataArray:
     """The variable that commands work on: ``raw``, or a result's only one."""
-    names = [str(name) for name, variable in dataset.data_vars.items() if is_image(variable.dims)]
+    names = image_names(dataset)
     if not names:
         raise InputError("The source holds no images, only tables.")
     return dataset["raw" if "raw" in names else names[0]]
@@ -30,7 +30,8 @@ def captures_of(images: xr.DataArray) -> xr.DataArray:
 
 
 def stored_dtype(images: xr.DataArray) -> np.dtype[Any]:
-    return np.dtype(images.encoding.get("stored_dtype", images.dtype))
+    dtype: np.dtype[Any] = np.dtype(images.encoding.get("stored_dtype", images.dtype))
+    return dtype
 
 
 def plural(count: int, noun: str) -> str:
@@ -38,13 +39,14 @@ def plural(count: int, noun: str) -> str:
 
 
 def readable_bytes(count: float) -> str:
+    count = float(f"{count:.3g}")  # so that 999,600 is 1 MB
     power = min(int(np.log10(max(count, 1)) // 3), 5)
     return f"{count / 1000**power:.3g} {['B', 'kB', 'MB', 'GB', 'TB', 'PB'][power]}"
 
 
 def describe_groups(groups: Mapping[str, xr.Dataset]) -> Iterator[str]:
     for group, dataset in groups.items():
-        for name in (name for name, variable in dataset.data_vars.items() if is_image(variable.dims)):
+        for name in image_names(dataset):
             images, dtype = dataset[name], stored_dtype(dataset[name])
             captures = captures_of(images).values
             frames, (height, width) = (

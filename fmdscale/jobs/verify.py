@@ -1,7 +1,6 @@
 """Reading every shard of a store, to find the damaged ones."""
 
 import contextlib
-import json
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -37,8 +36,9 @@ def verify(store: Source) -> list[Damage]:
     root = Location.of(store)
     if not is_store(root):
         raise InputError(f"{root} is not an fmdscale store.")
-    shards = list(finished_manifest(root).shards(root))
-    progress, damage = Progress("Verifying shards", len(shards)), []
+    manifest = finished_manifest(root)
+    progress = Progress("Verifying shards", sum(1 for images in manifest.images for _ in images.places()))
+    damage = [Damage("no stack", name, "stray") for name in manifest.strays(root.files() if root.can_list else ())]
 
     def done(call: Call, problem: Any) -> None:
         if isinstance(problem, Failure):
@@ -47,8 +47,8 @@ def verify(store: Source) -> list[Damage]:
             damage.append(Damage(call.tag.stack, call.tag.location.relative_to(root), problem))
         progress.advance()
 
-    run_calls([], ([Call(partial(_problem, shard), tag=shard)] for shard in shards), done)
+    run_calls([], ([Call(partial(_problem, shard), tag=shard)] for shard in manifest.shards(root)), done)
     if damage:
         with contextlib.suppress(FmdscaleError):
-            (root / DAMAGE_LIST).write([json.dumps([entry.shard for entry in damage]).encode()])
+            (root / DAMAGE_LIST).write(["\n".join(entry.shard for entry in damage).encode()])
     return sorted(damage)

@@ -1,0 +1,125 @@
+"""Running batches of units: on this process's threads, or on a cluster."""
+
+import itertools
+import logging
+import pickle
+import time
+import uuid
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
+
+import cloudpickle
+import dask.threaded
+from dask.base import get_scheduler
+from dask.task_spec import Task, TaskRef
+
+from fmdscale import __version__
+from fmdscale.cluster.graphs import layer_name
+from fmdscale.cluster.placement import gpu_resources
+from fmdscale.cluster.schedulers import check_versions, current_worker, patience, wrong_versions
+from fmdscale.cluster.units import Failure, Unit, run_unit
+from fmdscale.errors import ClusterError
+
+_POLL_SECONDS = 0.01
+_log = logging.getLogger("fmdscale")
+
+
+class Batch(NamedTuple):
+    units: list[Unit]
+    outputs: dict[Any, Callable[[Any], None]]  # who takes each result, by key
+    persisted: dict[Any, Any]  # the futures of inputs that the cluster holds already
+
+
+def _run_here(batch: Batch) -> None:
+    def finished(key: Any, result: Any, *state: Any) -> None:
+        if key in batch.outputs:
+            batch.outputs[key](result)
+
+    graph = {unit.key: Task(unit.key, run_unit, unit, *map(TaskRef, unit.inputs)) for unit in batch.units}
+    (get_scheduler() or dask.threaded.get)(graph, list(batch.outputs), callbacks=[(None, None, None, finished, None)])
+
+
+def run_locally(batches: Iterable[Batch]) -> None:
+    for batch in batches:
+        _run_here(batch)
+
+
+def _run_pickled(version: str, unit: bytes, *inputs: Any) -> Any:
+    if version != __version__:  # a worker that joined after the check
+        raise wrong_versions(version, {current_worker().address: __version__})
+    result = run_unit(pickle.loads(unit), *inputs)
+    return result.portable() if isinstance(result, Failure) else result
+
+
+class ClusterRunner:
+    """Submits the next batch once no more than one batch of results is outstanding."""
+
+    def __init__(self, client: Any, on_gpu: Collection[str]) -> None:
+        from distributed import as_completed
+
+        self.client, self.on_gpu = client, on_gpu
+        self.finished = as_completed(loop=client.loop, with_results=True, raise_errors=False)
+        self.takers: dict[Any, Callable[[Any], None]] = {}
+        self.name, self.order = uuid.uuid4().hex, itertools.count()
+
+    def _submit(self, batch: Batch) -> None:
+        futures = dict(batch.persisted)
+        for unit in batch.units:
+            position = next(self.order)
+            futures[unit.key] = self.client.submit(
+                _run_pickled,
+                __version__,
+                cloudpickle.dumps(unit),  # opaque, or dask would take the keys inside for dependencies
+                *(futures[key] for key in unit.inputs),
+                key=(f"fmdscale{'' if unit.key in batch.outputs else '-shared'}-{self.name}", position),
+                resources=gpu_resources() if any(layer_name(key) in self.on_gpu for key in unit.tasks) else None,
+                priority=-position,
+            )
+        self.takers |= {futures[key]: taker for key, taker in batch.outputs.items()}
+        self.finished.update([futures[key] for key in batch.outputs])
+
+    def _require_scheduler(self) -> None:
+        if self.client.status != "running" or self.client.scheduler is None:
+            raise ClusterError("The scheduler went away. Start it again: the same command resumes.")
+
+    def _await_results(self) -> None:
+        """An adaptive or queued cluster may start workers much later, so having none is no error."""
+        since, has_said = time.monotonic(), False
+        while not self.finished.has_ready():
+            time.sleep(_POLL_SECONDS)
+            self._require_scheduler()
+            if not has_said and time.monotonic() - since > patience():
+                since, has_said = time.monotonic(), not self.client.nthreads()
+                if has_said:
+                    address = self.client.scheduler.address
+                    _log.warning("The cluster has no workers. Waiting for one: `dask worker %s`.", address)
+
+    def _failure(self, future: Any, result: Any) -> Failure:
+        """Only a task that kills its workers is its stack's own fault."""
+        from distributed import KilledWorker
+
+        self._require_scheduler()
+        if future.status != "error":
+            raise ClusterError("The cluster dropped the job's tasks. The same command resumes.")
+        if isinstance(result[1], KilledWorker):
+            return Failure(
+                ClusterError("it killed each worker that ran it. Give them the memory that --dry-run shows.")
+            )
+        check_versions(self.client)
+        raise result[1] if isinstance(result[1], ClusterError) else ClusterError(f"A worker failed: {result[1]!r}")
+
+    def _collect(self, until: int) -> None:
+        while len(self.takers) > until:
+            self._await_results()
+            for future, result in self.finished.next_batch(block=False):
+                self.takers.pop(future)(result if future.status == "finished" else self._failure(future, result))
+
+    def run(self, batches: Iterable[Batch]) -> None:
+        try:
+            for batch in batches:
+                self._submit(batch)
+                self._collect(until=len(batch.outputs))
+            self._collect(until=0)
+        finally:
+            for future in self.takers:  # a traceback would keep them, and so the job, running
+                future.release()
