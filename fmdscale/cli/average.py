@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from fmdscale.cli.display import say
-from fmdscale.cli.options import Reading, Running, Writing
-from fmdscale.cli.writing import write_result
+from fmdscale.cli.options import Reading, Running, Saving
+from fmdscale.cli.writing import fail_if_incomplete, write_result
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -41,14 +41,14 @@ def average(
     mode: str = "centered",
     align: bool = False,
     reading: Reading = Reading(),
-    writing: Writing = Writing(),
+    saving: Saving = Saving(),
     running: Running = Running(),
 ) -> None:
     """Average captures.
 
     Args:
         source: An archive, a folder or one file; a path or a URL.
-        target: Its suffix gives the format.
+        target: A .tif, .ome.tif, .ome.zarr or .zarr, or a folder that mirrors the source's files.
         n: Captures in each mean. By default all, which gives a still scene's ground truth.
         mode: centered, circular (as in FMD) or bin.
         align: Undo drift first, in whole pixels.
@@ -69,7 +69,9 @@ def average(
         for images in sources.values():
             if short := int(((captures_of(images) > 0) & (captures_of(images) < (n or 1))).sum()):
                 say(f"Left out {plural(short, 'stack')} with fewer than {n} captures.")
-        if write_result(results, target, writing) and not align:
+        outcome = write_result(results, target, saving)
+        if outcome and not align:
             for images in sources.values():
                 if images.sizes["capture"] > 1:
                     _mention_drift(images)
+    fail_if_incomplete(outcome)

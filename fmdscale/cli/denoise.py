@@ -1,14 +1,14 @@
 from typing import TYPE_CHECKING
 
 from fmdscale.cli.display import say
-from fmdscale.cli.options import MethodOptions, Pooling, Reading, Running, Writing
-from fmdscale.cli.writing import write_result
-from fmdscale.errors import InputError, StoreError
+from fmdscale.cli.options import MethodOptions, Pooling, Reading, Running, Saving
+from fmdscale.cli.writing import fail_if_incomplete, write_result
+from fmdscale.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from fmdscale.jobs.store_writer import Outcome
+    from fmdscale.jobs.outcome import Outcome
 
 
 def _noise_model(noise: str, dataset: "xr.Dataset", pooling: Pooling) -> "xr.Dataset":
@@ -49,14 +49,14 @@ def denoise(
     options: MethodOptions = MethodOptions(),
     pooling: Pooling = Pooling(),
     reading: Reading = Reading(),
-    writing: Writing = Writing(),
+    saving: Saving = Saving(),
     running: Running = Running(),
 ) -> None:
     """Denoise every frame. Run again, it computes only what is missing.
 
     Args:
         source: An archive, a folder or one file; a path or a URL.
-        target: Its suffix gives the format.
+        target: A .tif, .ome.tif, .ome.zarr or .zarr, or a folder that mirrors the source's files.
         method: bm3d, nlm, purelet, ksvd, ksvd-dct, ksvd-global, epll, wnnm, fmdnet, dncnn or n2n.
         noise: An estimator (auto, stack, single, foi), the numbers A,B, or a .json file from `fmdscale noise -o`.
         weights: For a network: its weights file.
@@ -70,8 +70,7 @@ def denoise(
             name: checked_result(main_images(dataset), method, _noise_model(noise, dataset, pooling), **given)
             for name, dataset in reading.open(source).items()
         }
-        outcome = write_result(results, target, writing)
+        outcome = write_result(results, target, saving)
     if outcome:
         _summarise_checks(outcome)
-        if outcome.failed:
-            raise StoreError(f"The result lacks the stacks that failed: {len(outcome.failed)}.")
+    fail_if_incomplete(outcome)

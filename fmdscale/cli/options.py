@@ -69,9 +69,18 @@ class Writing:
     overwrite: bool = False
     """Replace another job's result. Never the source, nor a folder that is not fmdscale's."""
     skip_failed: bool = False
-    """Finish a store without the stacks that fail."""
+    """Finish the target without the stacks that fail."""
     dry_run: bool = False
     """Print the stacks, bytes, tasks and memory that the job needs, and write nothing."""
+
+
+@Parameter(name="*", group="Writing the target")
+@dataclass(frozen=True)
+class Saving(Writing):
+    dtype: str | None = None
+    """Round to an integer type, such as uint16, and count the pixels that are clipped."""
+    format: str | None = None
+    """What a folder holds: tif, ome.tif, or fmd for the FMD layout. By default, TIFF files named as the source's."""
 
 
 @Parameter(name="*", group="Calibration")

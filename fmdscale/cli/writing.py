@@ -1,15 +1,16 @@
 """Saving a command's result, and saying what was done."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fmdscale.cli.display import say
-from fmdscale.cli.options import Writing
+from fmdscale.cli.options import Saving
+from fmdscale.errors import StoreError
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from fmdscale.jobs.store_writer import Outcome
+    from fmdscale.jobs.outcome import Outcome
 
 
 def report_outcome(outcome: "Outcome", target: str) -> None:
@@ -22,15 +23,23 @@ def report_outcome(outcome: "Outcome", target: str) -> None:
     say(f"{redact(target)}: wrote {plural(outcome.written, 'block')}{kept}.")
 
 
-def write_result(groups: Mapping[str, "xr.Dataset"], target: str, writing: Writing) -> "Outcome | None":
+def write_result(groups: Mapping[str, "xr.Dataset"], target: str, saving: Saving) -> "Outcome | None":
     """None after a dry run."""
-    from fmdscale.io.location import Location
-    from fmdscale.jobs.estimate import describe_work
-    from fmdscale.jobs.save import save
+    from fmdscale.jobs.save import describe_saving, save
+    from fmdscale.jobs.summary import plural
 
-    if writing.dry_run:
-        print(*describe_work(groups, Location.of(target), writing.overwrite), sep="\n")
+    options: dict[str, Any] = {"dtype": saving.dtype, "format": saving.format, "overwrite": saving.overwrite}
+    if saving.dry_run:
+        print(*describe_saving(groups, target, **options), sep="\n")
         return None
-    outcome = save(groups, target, overwrite=writing.overwrite, skip_failed=writing.skip_failed)
+    outcome = save(groups, target, skip_failed=saving.skip_failed, **options)
     report_outcome(outcome, target)
+    if saving.dtype:
+        say(f"Rounded to {saving.dtype}, which clipped {plural(outcome.clipped, 'pixel')}.")
     return outcome
+
+
+def fail_if_incomplete(outcome: "Outcome | None") -> None:
+    """So that a script can tell from the exit status."""
+    if outcome and outcome.failed:
+        raise StoreError(f"The result lacks the stacks that failed: {len(outcome.failed)}.")

@@ -1,15 +1,18 @@
 """Writing a result."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import xarray as xr
 
 from fmdscale.errors import InputError
 from fmdscale.io.location import Location, Source
-from fmdscale.jobs.store_writer import Outcome, write_store
-from fmdscale.jobs.tiff_writer import write_tiff
+from fmdscale.jobs.exports.export import Export
+from fmdscale.jobs.formats import format_of
+from fmdscale.jobs.outcome import Outcome
 from fmdscale.lineage import lineage_of
 from fmdscale.ops.images import labelled
+from fmdscale.ops.rounding import integer_type, total_clipped, with_integers
 
 Result = xr.DataArray | xr.Dataset
 
@@ -26,10 +29,37 @@ def as_groups(result: Result | Mapping[str, Result]) -> dict[str, xr.Dataset]:
     return {"main" if first.chunks is None else lineage_of(first).group: result}
 
 
+def _rounded(groups: dict[str, xr.Dataset], dtype: Any) -> dict[str, xr.Dataset]:
+    return groups if dtype is None else {name: with_integers(dataset, dtype) for name, dataset in groups.items()}
+
+
+def describe_saving(
+    result: Result | Mapping[str, Result],
+    target: Source,
+    *,
+    dtype: Any = None,
+    format: str | None = None,
+    overwrite: bool = False,
+) -> Iterator[str]:
+    """What `save` would do, or the error that it would raise before any work. Writes nothing."""
+    from fmdscale.jobs.estimate import describe_work
+
+    groups, location, kind = as_groups(result), Location.of(target), format_of(target, format)
+    dtype = None if dtype is None else integer_type(dtype)
+    if kind.layout == "archive":
+        yield from describe_work(_rounded(groups, dtype), location, overwrite)
+        return
+    yield from Export(groups, location, kind, dtype, overwrite).describe()
+    # An export has a store's blocks, and so its need of memory.
+    yield from (line for line in describe_work(groups, location, overwrite) if line.startswith("Memory"))
+
+
 def save(
     result: Result | Mapping[str, Result],
     target: Source,
     *,
+    dtype: Any = None,
+    format: str | None = None,
     overwrite: bool = False,
     skip_failed: bool = False,
 ) -> Outcome:
@@ -37,14 +67,20 @@ def save(
 
     Args:
         result: A DataArray, a Dataset, or several by group name.
-        target: A path or URL. Its suffix gives the format: ``.zarr`` or ``.tif``.
-        overwrite: Replace what another job of ours left there. Never the source, nor a folder that is not ours.
-        skip_failed: Finish the store without the stacks that fail, rather than leave it unfinished.
+        target: A path or URL. Its suffix gives the format: ``.zarr``, ``.ome.zarr``, ``.tif`` or ``.ome.tif``.
+            Without one it is a folder of TIFF files, laid out as the source's files are.
+        dtype: Round to this integer type. The outcome's ``clipped`` counts the pixels outside its range,
+            and NaN is an error.
+        format: What a folder holds: ``"tif"``, ``"ome.tif"``, or ``"fmd"`` for the FMD data set's layout.
+        overwrite: Replace what another job left there. Never the source, nor a folder that is not ours.
+        skip_failed: Finish the target without the stacks that fail, rather than leave it unfinished.
     """
-    groups, location = as_groups(result), Location.of(target)
-    name = location.name.lower()
-    if name.endswith(".zarr"):
-        return write_store(groups, location, overwrite, skip_failed=skip_failed)
-    if name.endswith((".tif", ".tiff")):
-        return write_tiff(groups, location, overwrite)
-    raise InputError(f"{location} has no suffix that says its format. End it in .zarr or .tif.")
+    groups, location, kind = as_groups(result), Location.of(target), format_of(target, format)
+    dtype = None if dtype is None else integer_type(dtype)
+    if kind.layout != "archive":
+        return Export(groups, location, kind, dtype, overwrite).write(skip_failed)
+    from fmdscale.jobs.store_writer import write_store  # it imports zarr, which a TIFF need not wait for
+
+    outcome = write_store(_rounded(groups, dtype), location, overwrite, skip_failed=skip_failed)
+    outcome.clipped = 0 if dtype is None else sum(map(total_clipped, outcome.tables.values()))
+    return outcome

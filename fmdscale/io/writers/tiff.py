@@ -1,0 +1,139 @@
+"""ImageJ hyperstacks and OME-TIFF. Both are laid out first, and then filled frame by frame in any order."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+
+from fmdscale.errors import InputError
+from fmdscale.io.location import Location
+from fmdscale.io.writers.header import RECORD_KEY, Header, Record, without_blanks
+from fmdscale.kernels.types import Array
+
+_IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
+_OME_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
+_CLASSIC_LIMIT = 2**32 - 2**25
+_BYTES_PER_PAGE = 512  # its tags and its label
+_RECORD_PREFIX = f"{RECORD_KEY} = "
+_NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+class Hyperstack(NamedTuple):
+    header: Header
+    captures: int
+    frames: Iterable[tuple[tuple[int, int, int], Array]]  # every one, with its capture, plane and channel
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.captures, self.header.planes, len(self.header.channels), *self.header.frame
+
+
+def tiff_type(dtype: np.dtype[Any], ome: bool) -> np.dtype[Any]:
+    """The narrowest of the format's types that holds every value."""
+    for name in _OME_TYPES if ome else _IMAGEJ_TYPES:
+        if np.can_cast(dtype, name) and not (dtype.kind in "iu" and dtype.itemsize == 8):
+            return np.dtype(name).newbyteorder("<")
+    others = ".zarr" if ome or dtype.name not in _OME_TYPES else ".ome.tif or .zarr"
+    raise InputError(f"{'OME-TIFF' if ome else 'ImageJ'} has no {dtype} pixels. Write {others}, or round (--dtype).")
+
+
+def _text(label: str) -> str:
+    return _NOT_IN_XML.sub("\ufffd", label)
+
+
+def _imagej_metadata(stack: Hyperstack, record: str) -> dict[str, Any]:
+    header = stack.header
+    labels = list(map(_text, header.channels)) * (stack.captures * header.planes)
+    return without_blanks(
+        {
+            "unit": "um" if header.pixel_width or header.z_step else None,
+            "spacing": header.z_step,
+            "finterval": header.frame_interval,
+            "mode": "composite" if len(header.channels) > 1 else None,
+            "Labels": labels if any(labels) else None,
+            "Info": record,
+        }
+    )
+
+
+def _ome_metadata(stack: Hyperstack, record: str) -> dict[str, Any]:
+    header = stack.header
+    # The schema's default units are ours: micrometres and seconds.
+    return without_blanks(
+        {
+            "Name": _text(header.name),
+            "Description": record,
+            "PhysicalSizeX": header.pixel_width,
+            "PhysicalSizeY": header.pixel_height,
+            "PhysicalSizeZ": header.z_step,
+            "TimeIncrement": header.frame_interval,
+            "Channel": {"Name": list(map(_text, header.channels))} if any(header.channels) else None,
+        }
+    )
+
+
+def _resolution(header: Header, ome: bool) -> dict[str, Any]:
+    if not (header.pixel_width and header.pixel_height):
+        return {}
+    scale, unit = (1e4, "CENTIMETER") if ome else (1, "NONE")
+    return {"resolution": (scale / header.pixel_width, scale / header.pixel_height), "resolutionunit": unit}
+
+
+def _lay_out(path: Path, stacks: Sequence[Hyperstack], record: Record, ome: bool) -> list[int]:
+    """Write all but the pixels, and give the offset of each stack's."""
+    text = _RECORD_PREFIX + json.dumps(record, allow_nan=False)
+    types = [tiff_type(stack.header.dtype, ome) for stack in stacks]
+    size = 2 * len(text) + sum(
+        math.prod(stack.shape[:3]) * (math.prod(stack.header.frame) * dtype.itemsize + _BYTES_PER_PAGE)
+        for stack, dtype in zip(stacks, types, strict=True)
+    )
+    large = size > _CLASSIC_LIMIT
+    offsets: list[int] = []
+    with tifffile.TiffWriter(path, byteorder="<", bigtiff=large and ome, imagej=not ome, ome=ome) as writer:
+        for stack, dtype in zip(stacks, types, strict=True):
+            metadata = (_ome_metadata if ome else _imagej_metadata)(stack, "" if offsets else text)
+            place = writer.write(
+                shape=stack.shape,
+                dtype=dtype,
+                photometric="minisblack",
+                metadata={"axes": "TZCYX", **metadata},
+                truncate=large and not ome,  # as ImageJ does over 4 GB: one page describes all
+                returnoffset=True,
+                **_resolution(stack.header, ome),
+            )
+            assert place is not None
+            offsets.append(place[0])
+    return offsets
+
+
+def write_tiff(path: Path, stacks: Sequence[Hyperstack], record: Record, ome: bool) -> None:
+    offsets = _lay_out(path, stacks, record, ome)
+    with path.open("r+b") as file:
+        for stack, offset in zip(stacks, offsets, strict=True):
+            dtype = tiff_type(stack.header.dtype, ome)
+            for place, frame in stack.frames:
+                file.seek(offset + int(np.ravel_multi_index(place, stack.shape[:3])) * frame.size * dtype.itemsize)
+                file.write(np.ascontiguousarray(frame, dtype).data)
+
+
+def read_record(location: Location) -> Record | None:
+    """None unless this is a whole TIFF that fmdscale wrote."""
+    with location.open() as handle:
+        try:
+            with tifffile.TiffFile(handle) as tiff:
+                if tiff.ome_metadata:
+                    text = ElementTree.fromstring(tiff.ome_metadata).findtext("{*}Image/{*}Description", "")
+                else:
+                    text = (tiff.imagej_metadata or {})["Info"]
+                    pixels = tiff.pages.first.nbytes * (tiff.imagej_metadata or {})["images"]
+                    if tiff.pages.first.dataoffsets[0] + pixels > tiff.filehandle.size:
+                        return None
+            return dict(json.loads(text.removeprefix(_RECORD_PREFIX))) if text.startswith(_RECORD_PREFIX) else None
+        except Exception:  # another program's file may fail in any way
+            return None

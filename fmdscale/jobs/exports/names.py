@@ -1,0 +1,50 @@
+"""Labels and source paths as paths in a target. Whatever they hold, they stay inside it and apart."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fmdscale.lineage import digest
+
+_UNSAFE = re.compile(r'[\x00-\x1f/\\<>:"|?*\ud800-\udfff]|^[. ]|[. ]$')
+_LONGEST = 180  # bytes, which leaves room for what is added to a name
+_SUFFIX = re.compile(r"(\.companion)?(\.ome)?\.[a-z][a-z0-9]{1,4}$", re.IGNORECASE)
+
+
+def safe_name(text: object) -> str:
+    name = _UNSAFE.sub("_", str(text)) or "_"
+    short = name.encode()[:_LONGEST].decode(errors="ignore")
+    return name if short == name else f"{short}-{digest(name):016x}"
+
+
+def label_name(dim: str, label: Any) -> str:
+    return safe_name(label if dim in ("modality", "sample") else f"{dim}{label}")
+
+
+def flat_name(labels: Mapping[str, Any]) -> str:
+    return safe_name("_".join(label_name(dim, label) for dim, label in labels.items()) or "image")
+
+
+def split_suffix(path: str) -> tuple[str, str]:
+    """``a/b.ome.tif`` as ``a/b`` and ``.ome.tif``."""
+    stem = _SUFFIX.sub("", path)
+    return "/".join(map(safe_name, stem.split("/"))), path[len(stem) :]
+
+
+def _folded(path: str) -> str:
+    """As the file systems of macOS and Windows compare it."""
+    return unicodedata.normalize("NFC", path).casefold()
+
+
+def clashing(paths: Sequence[Sequence[str]], reserved: Sequence[str] = ()) -> list[bool]:
+    """For each owner of some paths, whether one of them is also another's."""
+    counts = Counter(map(_folded, [*reserved, *(path for own in paths for path in own)]))
+    return [any(counts[_folded(path)] > 1 for path in own) for own in paths]
+
+
+def marks_apart(paths: Sequence[str], subjects: Sequence[str], reserved: Sequence[str] = ()) -> list[str]:
+    """What to add to each name: nothing, unless it clashes."""
+    clashes = clashing([[path] for path in paths], reserved)
+    return [f"-{digest(subject):016x}" if clash else "" for subject, clash in zip(subjects, clashes, strict=True)]
