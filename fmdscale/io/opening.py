@@ -1,5 +1,7 @@
 """Opening an archive, or image files as if they were one."""
 
+import logging
+
 import xarray as xr
 
 from fmdscale.errors import InputError, StoreError
@@ -27,7 +29,10 @@ def open_groups(
     """Every dataset of a source by its name: one for each frame format. See `open_archive`."""
     root = Location.of(source)
     if not is_store(root):
-        return open_catalogue(discover(root, pattern, axes), masked)
+        catalogue = discover(root, pattern, axes)
+        for line in catalogue.skipped:
+            logging.getLogger("fmdscale").warning(line)
+        return open_catalogue(catalogue, masked)
     if pattern or axes:
         raise InputError(f"{root} is an archive, whose axes are fixed: `pattern` and `axes` apply to image files.")
     return open_store(root, finished_manifest(root), masked)

@@ -4,31 +4,38 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fmdscale.io.location import Location
-from fmdscale.io.sources.series import Series
+from fmdscale.io.sources.stack import Stack
+
+UNKNOWN = "unknown"
+TEST_SET = "test_mix"
 
 # The FOV numbers that an archive has given already, by (modality, sample, source).
 KnownFovs = Mapping[tuple[str, str, str], int]
 
 
-@dataclass(frozen=True)
-class Part:
-    series: Series
-    file: Location
-    version: str  # changes when the file does
-
-
 @dataclass
 class View:
-    """One variable of one field of view: its parts follow each other along ``capture``."""
+    """One variable of one field of view."""
 
     modality: str
     sample: str
     name: str  # its own, in which a number may give `fov`
     source: str  # the path and series that it is known by
-    parts: list[Part]
+    stacks: dict[str, Stack]  # by channel; a single channel has the empty label
     variable: str = "raw"
     level: int | None = None  # captures averaged, in FMD's test set
-    group: str | None = None  # else named after its frame format
+    channels: tuple[str, ...] = ()  # those of its dataset, if it may lack some
+
+    def __post_init__(self) -> None:
+        self.channels = self.channels or tuple(self.stacks)
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.modality, self.sample, self.source
+
+    @property
+    def first(self) -> Stack:
+        return next(iter(self.stacks.values()))
 
 
 @dataclass

@@ -1,165 +1,144 @@
 """A catalogue as lazy datasets, one for each frame format."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from fmdscale.cluster.schedulers import own_cores
 from fmdscale.errors import InputError
 from fmdscale.io.archive import as_opened
 from fmdscale.io.lazy import Loader, Region, lazy_images
 from fmdscale.io.location import Location
-from fmdscale.io.sources.catalogue import Catalogue, KnownFovs, View
-from fmdscale.io.sources.series import Series
-from fmdscale.kernels.threads import spread
-from fmdscale.kernels.types import Array
+from fmdscale.io.sources.catalogue import TEST_SET, Catalogue, KnownFovs, View
+from fmdscale.io.sources.numbering import is_test_scene, number_fovs
+from fmdscale.io.sources.stack import Stack
 from fmdscale.lineage import Lineage, digest
-from fmdscale.schema import FOV_DIMS, block_shape
+from fmdscale.schema import FOV_DIMS, SERIES_DIMS, block_shape
 
 _UNITS = {"pixel_size": "um", "pixel_aspect": "1", "z_step": "um", "frame_interval": "s"}
+_ABSENT = {"source": "", "files": "", "captures": 0} | dict.fromkeys(_UNITS, math.nan)
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_.]+")
+_LONGEST_CHANNEL_LIST = 40
+
+Place = tuple[int, ...]
 
 
-def _format_of(series: Series) -> str:
-    planes = [f"z{series.planes}"] if series.planes > 1 else []
-    words = ["{}x{}".format(*series.frame), series.dtype.name, *series.channels, *planes]
-    return re.sub(r"[^\w.-]", "_", "-".join(words))[:120]
+def _format_of(view: View) -> str:
+    """A name that is safe as a folder's, and that no other format has."""
+    series, channels = view.first.series, list(filter(None, view.channels))
+    if len("-".join(channels)) > _LONGEST_CHANNEL_LIST or not all(map(_PLAIN_NAME.fullmatch, channels)):
+        channels = [f"{len(channels)}channels", f"{digest(channels):016x}"[:8]]
+    planes = [f"z{view.first.planes}"] if view.first.planes > 1 else []
+    return "-".join(["{}x{}".format(*series.frame), series.image.dtype.name, *channels, *planes])
 
 
-def _group_of(view: View) -> str:
-    first, *rest = view.parts
-    for part in rest:
-        if _format_of(part.series) != _format_of(first.series):
-            raise InputError(
-                f"{part.file} is {_format_of(part.series)} but {first.file.name} in the same stack is "
-                f"{_format_of(first.series)}. Move it out, or set --pattern."
-            )
-    return view.group or _format_of(first.series)
+def _groups(views: Sequence[View]) -> dict[str, list[View]]:
+    """A ground truth goes with its captures, even if its pixel type is another."""
+    homes: dict[tuple[str, str, str], str] = {}
+    groups = defaultdict(list)
+    for view in sorted(views, key=lambda view: view.variable != "raw"):
+        groups[homes.setdefault(view.key, TEST_SET if is_test_scene(*view.key) else _format_of(view))].append(view)
+    for members in groups.values():
+        firsts: dict[str, View] = {}
+        for view in members:
+            alike = firsts.setdefault(view.variable, view)
+            other = members[0] if _layout(view) != _layout(members[0]) else alike
+            if _layout(view) != _layout(other) or _format_of(view) != _format_of(alike):
+                raise InputError(
+                    f"{next(view.first.parts()).header.file} is {view.first.series.format}, but goes with "
+                    f"{next(other.first.parts()).header.file.path}, which is {other.first.series.format}. Move it out."
+                )
+    return dict(sorted(groups.items(), key=lambda item: item[0] == TEST_SET))
 
 
-def _number_fovs(views: Sequence[View], known: KnownFovs) -> dict[tuple[str, str, str], int]:
-    """The number in a view's name where that is unique in its sample, else the next free one."""
-    fovs = dict(known)
-    cells: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-    taken: dict[tuple[str, str], set[int]] = defaultdict(set)
-    for key, fov in known.items():
-        taken[key[:2]].add(fov)
-    for view in views:
-        if (view.modality, view.sample, view.source) not in known:
-            cells[view.modality, view.sample][view.source] = view.name
-    for cell, names in cells.items():
-        found = [re.findall(r"[0-9]+", name) for name in names.values()]
-        numbers = [int(digits[0]) for digits in found if len(digits) == 1 and len(digits[0]) < 10]
-        if len(set(numbers) - taken[cell]) < len(names):
-            first = max(taken[cell], default=0) + 1
-            numbers = list(range(first, first + len(names)))
-        fovs |= {(*cell, source): fov for source, fov in zip(names, numbers, strict=True)}
-    return fovs
+def _layout(view: View) -> tuple[Any, ...]:
+    return view.first.series.frame, view.first.planes, view.channels
 
 
-def _read_parts(reads: Sequence[Callable[[], Array]]) -> Array:
-    parts = spread(lambda read: read(), reads, own_cores())
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-
-
-class _PartFinder:
-    def __init__(self, views: dict[tuple[int, ...], tuple[View, int]]) -> None:
-        self.views = views
+class _StackFinder:
+    def __init__(self, stacks: dict[Place, Stack]) -> None:
+        self.stacks = stacks
 
     @property
     def reads_from(self) -> list[Location]:
-        return [part.file for view, _ in self.views.values() for part in view.parts]
+        headers = {id(part.header): part.header for stack in self.stacks.values() for part in stack.parts()}
+        return list({file.location for header in headers.values() for file in (header.file, *header.members)})
 
-    def __call__(self, stack: tuple[int, ...], region: Region) -> Loader:
-        view, channel = self.views[stack]
-        planes, wanted = (region.get(dim, slice(0, 1)) for dim in ("z", "capture"))
-        reads, start = [], 0
-        for part in view.parts:
-            first, last = max(wanted.start - start, 0), min(wanted.stop - start, part.series.captures)
-            if first < last:
-                reads.append(partial(part.series.read, channel, planes, slice(first, last)))
-            start += part.series.captures
-        return partial(_read_parts, reads)
+    def __call__(self, stack: Place, region: Region) -> Loader:
+        return self.stacks[stack].loader(*(region.get(dim, slice(0, 1)) for dim in SERIES_DIMS))
 
 
 def _variable(
-    root: Location,
-    group: str,
-    placed: list[tuple[tuple[int, ...], View]],
-    labels: dict[str, list[Any]],
-    masked: bool,
+    origin: str, group: str, placed: list[tuple[Place, View]], labels: dict[str, list[Any]], masked: bool
 ) -> xr.Variable:
-    view = placed[0][1]
-    series = view.parts[0].series
-    dims = [*FOV_DIMS, *(["level"] if view.level else []), *(["channel"] if series.channels else [])]
+    example = placed[0][1]
+    dims = [dim for dim in labels if dim != "level" or example.level]
     sizes = {dim: len(labels[dim]) for dim in dims}
     ids, captures = np.zeros(tuple(sizes.values()), np.uint64), np.zeros(tuple(sizes.values()), np.int64)
-    views = {}
+    stacks = {}
     for place, view in placed:
-        place += (labels["level"].index(view.level),) if view.level else ()
-        files = [(part.file.name, part.version, part.series.planes, part.series.captures) for part in view.parts]
-        for channel in range(len(series.channels) or 1):
-            stack = (*place, channel) if series.channels else place
-            views[stack] = view, channel
-            ids[stack] = digest([view.source, view.variable, view.level, channel, files])
-            captures[stack] = sum(part.series.captures for part in view.parts)
-    sizes |= {"z": series.planes} if series.planes > 1 else {}
-    sizes |= {"capture": int(captures.max())} if view.variable == "raw" else {}
+        level = [labels["level"].index(view.level)] if view.level else []
+        for channel, stack in view.stacks.items():
+            at = (*place, *level, *([labels["channel"].index(channel)] if channel else []))
+            stacks[at], captures[at] = stack, stack.captures
+            ids[at] = digest([view.source, view.variable, view.level, stack.identity()])
+    series, planes = example.first.series, example.first.planes
+    sizes |= {"z": planes} if planes > 1 else {}
+    sizes |= {"capture": int(captures.max())} if example.variable == "raw" else {}
     sizes |= dict(zip("yx", series.frame, strict=True))
-    stored = Lineage(xr.Variable(dims, ids), xr.Variable(dims, captures), f"files:{root}", (), group)
-    lineage, dtype = as_opened(stored, series.dtype.newbyteorder("="), masked)
-    variable = lazy_images(sizes, block_shape(sizes), dtype, lineage, _PartFinder(views))
-    variable.encoding["stored_dtype"] = series.dtype
+    stored = Lineage(xr.Variable(dims, ids), xr.Variable(dims, captures), origin, (), group)
+    lineage, dtype = as_opened(stored, series.image.dtype, masked)
+    variable = lazy_images(sizes, block_shape(sizes), dtype, lineage, _StackFinder(stacks))
+    variable.encoding["stored_dtype"] = series.image.dtype
     return variable
 
 
-def _dataset(root: Location, group: str, views: list[View], fovs: KnownFovs, masked: bool) -> xr.Dataset:
-    keys = [(view.modality, view.sample, fovs[view.modality, view.sample, view.source]) for view in views]
-    labels: dict[str, list[Any]] = {
-        dim: sorted(set(column)) for dim, column in zip(FOV_DIMS, zip(*keys, strict=True), strict=True)
+def _facts(view: View) -> dict[str, Any]:
+    scale = view.first.series.image.scale
+    columns = [column for stack in view.stacks.values() for column in enumerate(zip(*stack.rows, strict=True))]
+    parts = [part for _, column in sorted(columns, key=lambda column: column[0]) for part in column]
+    return {
+        "source": view.source,
+        "files": "\n".join(dict.fromkeys(file.path.rstrip("/") for part in parts for file in part.files)),
+        "captures": max(stack.captures for stack in view.stacks.values()),
+        "pixel_size": scale.x,
+        "pixel_aspect": 1.0 if math.isnan(scale.y / scale.x) else scale.y / scale.x,
+        "z_step": scale.z if view.first.planes > 1 else math.nan,
+        "frame_interval": scale.t,
     }
+
+
+def _dataset(origin: str, group: str, views: list[View], fovs: KnownFovs, masked: bool) -> xr.Dataset:
+    keys = [(view.modality, view.sample, fovs[view.key]) for view in views]
+    labels: dict[str, list[Any]] = {dim: sorted({key[i] for key in keys}) for i, dim in enumerate(FOV_DIMS)}
     positions = [{label: i for i, label in enumerate(labels[dim])} for dim in FOV_DIMS]
     grid = [len(labels[dim]) for dim in FOV_DIMS]
     if levels := sorted({view.level for view in views if view.level}):
         labels["level"] = levels
-    if channels := views[0].parts[0].series.channels:
-        labels["channel"] = list(channels)
-    facts = {name: np.full(grid, np.nan) for name in _UNITS} | {
-        "source": np.full(grid, "", object),
-        "files": np.full(grid, "", object),
-        "captures": np.zeros(grid, int),
-    }
+    if any(views[0].channels):
+        labels["channel"] = list(views[0].channels)
+    facts = {name: np.full(grid, absent, object if absent == "" else None) for name, absent in _ABSENT.items()}
     placed = defaultdict(list)
-    for key, view in zip(keys, views, strict=True):
+    # A field of view is described by its least averaged captures.
+    for key, view in sorted(zip(keys, views, strict=True), key=lambda pair: (pair[1].variable, pair[1].level or 0)):
         place = tuple(position[label] for position, label in zip(positions, key, strict=True))
         placed[view.variable].append((place, view))
-        if view.variable == "raw" or not facts["source"][place]:
-            facts["source"][place], facts["captures"][place] = (
-                view.source,
-                sum(part.series.captures for part in view.parts),
-            )
-            facts["files"][place] = "\n".join(
-                part.file.name if part.file == root else part.file.relative_to(root) for part in view.parts
-            )
-            for name in _UNITS:
-                facts[name][place] = getattr(view.parts[0].series, name)
+        if not facts["source"][place]:
+            for name, value in _facts(view).items():
+                facts[name][place] = value
     coords: dict[str, Any] = {
         dim: np.array(values, object if isinstance(values[0], str) else int) for dim, values in labels.items()
     }
     coords |= {
         name: (FOV_DIMS, values, {"units": _UNITS[name]} if name in _UNITS else {}) for name, values in facts.items()
     }
-    return xr.Dataset({name: _variable(root, group, placed[name], labels, masked) for name in sorted(placed)}, coords)
+    return xr.Dataset({name: _variable(origin, group, placed[name], labels, masked) for name in placed}, coords)
 
 
 def open_catalogue(catalogue: Catalogue, masked: bool, known: KnownFovs | None = None) -> dict[str, xr.Dataset]:
-    fovs = _number_fovs(catalogue.views, known or {})
-    groups = defaultdict(list)
-    for view in catalogue.views:
-        groups[_group_of(view)].append(view)
-    names = sorted(groups, key=lambda name: name == "test_mix")
-    return {name: _dataset(catalogue.root, name, groups[name], fovs, masked) for name in names}
+    fovs, origin = number_fovs(catalogue.views, known or {}), f"files:{catalogue.root}"
+    return {name: _dataset(origin, name, views, fovs, masked) for name, views in _groups(catalogue.views).items()}

@@ -1,44 +1,124 @@
-"""What a reader finds in a file."""
+"""An image's axes as fields of view, channels, planes and captures."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import itertools
+import math
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from fmdscale.errors import FmdscaleError, InputError
-from fmdscale.io.location import Location, redact
-from fmdscale.kernels.types import Array
+from fmdscale.errors import InputError
+from fmdscale.io.lazy import Loader
+from fmdscale.io.sources.image import Image
+from fmdscale.schema import check_frame_size
+
+_CAPTURE, _PLANE, _CHANNEL, _POSITION = "TQ", "Z", "CS", "P"
+_MOST_STACKS = 10**5  # in one image; more is a damaged header
 
 
 @dataclass(frozen=True)
 class Series:
-    """The frames of one field of view, as far as one file holds them. It is picklable.
+    """The frames of one field of view, as far as one image holds them."""
 
-    ``read(channel, planes, captures)`` takes a position and two slices, and gives
-    ``(plane, capture, y, x)``. It reads no more of the file than that.
-    """
+    image: Image
+    axes: str  # the image's, after the user's correction
+    position: tuple[int, ...]
 
-    read: Callable[[int, slice, slice], Array]
-    frame: tuple[int, int]
-    dtype: np.dtype[Any]
-    channels: tuple[str, ...] = ()  # none for a single channel
-    planes: int = 1
-    captures: int = 1
-    pixel_size: float = np.nan  # along x, in micrometres
-    pixel_aspect: float = 1.0  # height over width
-    z_step: float = np.nan  # micrometres
-    frame_interval: float = np.nan  # seconds
+    def _along(self, letters: str) -> list[int]:
+        return [i for i, axis in enumerate(self.axes) if axis in letters]
+
+    def _sizes(self, letters: str) -> list[int]:
+        return [self.image.shape[i] for i in self._along(letters)]
+
+    @cached_property
+    def frame(self) -> tuple[int, int]:
+        return self._sizes("Y")[0], self._sizes("X")[0]
+
+    @cached_property
+    def planes(self) -> int:
+        return math.prod(self._sizes(_PLANE))
+
+    @cached_property
+    def captures(self) -> int:
+        return math.prod(self._sizes(_CAPTURE))
+
+    @property
+    def folds_unnamed_axes(self) -> bool:
+        return max(self._sizes("Q"), default=1) > 1 and max(self._sizes(_CAPTURE)) < self.captures
+
+    @cached_property
+    def channels(self) -> dict[str, tuple[int, ...]]:
+        """Each channel's indices by its label. A single channel has the empty label."""
+        labels, unused = [], self.image.channels
+        for i in self._along(_CHANNEL):
+            names: tuple[str | None, ...] = self.image.colours if self.axes[i] == "S" else ()
+            if self.axes[i] == self.image.axes[i] == "C" and len(unused) == self.image.shape[i]:
+                names, unused = unused, ()
+            labels.append(_labels(names, self.image.shape[i]))
+        return {
+            "-".join(label for _, label in choice if label): tuple(index for index, _ in choice)
+            for choice in itertools.product(*labels)
+        }
+
+    @cached_property
+    def format(self) -> str:
+        """In words. Files that follow each other in a stack must agree on it."""
+        channels = f", channels {' '.join(self.channels)}" if any(self.channels) else ""
+        planes = f", {self.planes} planes" if self.planes > 1 else ""
+        return "{}x{} {}{}{}".format(*self.frame, self.image.dtype.name, channels, planes)
+
+    def loader(self, channel: str, planes: slice, captures: slice) -> Loader:
+        """Of those frames, plane after plane."""
+        indices = np.zeros((planes.stop - planes.start, captures.stop - captures.start, len(self.axes)), np.int64)
+        indices[..., self._along(_POSITION)] = self.position
+        indices[..., self._along(_CHANNEL)] = self.channels[channel]
+        for letters, wanted in ((_PLANE, np.r_[planes][:, None]), (_CAPTURE, np.r_[captures])):
+            if along := self._along(letters):
+                indices[..., along] = np.stack(np.unravel_index(wanted, self._sizes(letters)), axis=-1)
+        return self.image.prepare(indices.reshape(-1, len(self.axes)))
 
 
-@contextmanager
-def reading(file: Location) -> Iterator[None]:
-    """Decoders raise all sorts of errors on a damaged file. Name the file, whichever it is."""
-    try:
-        yield
-    except FmdscaleError:
-        raise
-    except Exception as error:
-        cause = redact(getattr(error, "strerror", None) or error) or type(error).__name__
-        raise InputError(f"{file} cannot be read: {cause}. Restore it, or move it out of the folder.") from None
+def _labels(names: tuple[str | None, ...], size: int) -> list[tuple[int, str]]:
+    """The indices along one axis that are not alpha, with labels that tell them apart."""
+    names = names if len(names) == size else ("",) * size
+    kept = {index: name for index, name in enumerate(names) if name is not None}
+    if len(kept) == 1:
+        return [(index, "") for index in kept]
+    if all(kept.values()) and len(set(kept.values())) == len(kept):
+        return list(kept.items())
+    return [(index, f"{index} {name}".strip()) for index, name in kept.items()]
+
+
+def _corrected(image: Image, axes: str, file: object) -> str:
+    """``axes`` names the image's axes that are longer than one. A file of one frame has nothing to correct."""
+    shown = [i for i, axis in enumerate(image.axes) if image.shape[i] > 1 or axis in "YX"]
+    own = "".join(image.axes[i] for i in shown)
+    if set(own) <= set("YXS") and len(axes) != len(own):
+        return image.axes
+    if len(axes) != len(own) or any(axes.index(axis) != own.index(axis) for axis in "YX"):
+        sizes = "x".join(str(image.shape[i]) for i in shown)
+        raise InputError(
+            f"{file} has the axes {own} ({sizes}), which {axes} does not fit. "
+            "Give --axes one letter for each, with Y and X in their places."
+        )
+    letters = dict(zip(shown, axes, strict=True))
+    return "".join(letters.get(i, axis) for i, axis in enumerate(image.axes))
+
+
+def checked_axes(axes: str | None) -> str | None:
+    if axes and (set(axes.upper()) - set("TQZCSPYX") or any(axes.upper().count(axis) != 1 for axis in "YX")):
+        raise InputError(
+            f"--axes {axes} must hold Y and X once, and besides only T (time), Z, C (channel) and P (position)."
+        )
+    return axes.upper() if axes else None
+
+
+def series_of(image: Image, axes: str | None, file: object) -> list[Series]:
+    """One for each position."""
+    whole = Series(image, _corrected(image, axes, file) if axes else image.axes, ())
+    check_frame_size(*whole.frame, file)
+    if image.dtype.kind not in "uif":
+        raise InputError(f"{file} holds {image.dtype} pixels, which are not intensities. Save them as real numbers.")
+    if min(image.shape) < 1 or math.prod(whole._sizes(_CHANNEL + _POSITION)) > _MOST_STACKS:
+        raise ValueError(f"its header claims the size {'x'.join(map(str, image.shape))}")
+    return [Series(image, whole.axes, position) for position in itertools.product(*map(range, whole._sizes(_POSITION)))]

@@ -1,0 +1,197 @@
+"""The pages of TIFF files: where their pixels lie, that all of them are there, and reading a few.
+
+tifffile fills what a damaged file lacks with zeros and only logs it, so the checks here look at the file itself.
+"""
+
+import itertools
+import logging
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+
+from fmdscale.errors import InputError
+from fmdscale.io.lazy import Loader
+from fmdscale.io.sources.file import SourceFile
+from fmdscale.io.sources.image import COLOURS, Image
+from fmdscale.kernels.types import Array
+from fmdscale.schema import check_frame_size
+
+_JPEG = {COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY}
+_MAY_BE_LOSSY = ("JP", "WEBP", "LERC")  # in the names of JPEG 2000, XR, XL and the like
+_INTENSITIES = {PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE}
+_ALPHA = {EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA}
+# Bits per sample, description, strip and tile tables, sample format, and LSM's header.
+_VITAL_TAGS = {258, 270, 273, 279, 324, 325, 339, 34412}
+
+_quiet = ContextVar("quiet", default=False)
+logging.getLogger("tifffile").addFilter(lambda record: not _quiet.get())
+
+
+class Page(NamedTuple):
+    file: SourceFile
+    keyframe: int  # the offset of a page that is encoded alike
+    shaped: tuple[int, ...]  # separate samples, depth, height, width, interleaved samples
+    dtype: np.dtype[Any]
+    offsets: tuple[int, ...]
+    counts: tuple[int, ...]
+
+    def __str__(self) -> str:
+        samples = self.shaped[0] * self.shaped[4]
+        return f"{self.shaped[2]}x{self.shaped[3]}{f'x{samples}' if samples > 1 else ''} {self.dtype}"
+
+
+@contextmanager
+def open_tiff(file: SourceFile, **flags: Any) -> Iterator[Any]:
+    token = _quiet.set(True)
+    try:
+        # For ScanImage, tifffile would guess the pages from the file's size.
+        with file.open() as handle, tifffile.TiffFile(handle, is_scanimage=False, **flags) as tiff:
+            if not tiff.pages:
+                raise ValueError("it is truncated before its first page")
+            yield tiff
+    finally:
+        _quiet.reset(token)
+
+
+def check_whole(tiff: Any) -> None:
+    """That the chain of pages ends where it says, and that the first page has lost no tag that matters."""
+    handle, layout, first = tiff.filehandle, tiff.tiff, tiff.pages.first
+    handle.seek(tiff.pages.next_page_offset)
+    if handle.read(layout.offsetsize) != bytes(layout.offsetsize):
+        raise ValueError(f"it is truncated or damaged after page {len(tiff.pages)}")
+    handle.seek(first.offset)
+    (count,) = struct.unpack(layout.tagnoformat, handle.read(layout.tagnosize))
+    entries = struct.iter_unpack(f"{tiff.byteorder}H{layout.tagsize - 2}x", handle.read(count * layout.tagsize))
+    if sum(code in _VITAL_TAGS for (code,) in entries) > sum(tag.code in _VITAL_TAGS for tag in first.tags):
+        raise ValueError("it is truncated or damaged in its metadata")
+
+
+def _check_encoding(file: SourceFile, page: Any) -> None:
+    check_frame_size(page.imagelength, page.imagewidth, file)
+    if page.compression in _JPEG:
+        raise InputError(
+            f"{file} is JPEG-compressed, which is lossy, so its noise is not the detector's. "
+            "Export it again without compression, or with LZW."
+        )
+    if page.photometric not in _INTENSITIES:
+        model = getattr(page.photometric, "name", page.photometric)
+        raise InputError(f"{file} holds {model} colours, which are not intensities. Export it as grey or RGB.")
+    if page.dtype is None or page.compression not in tifffile.TIFF.DECOMPRESSORS:
+        raise ValueError("its pixel type or compression is unknown")
+
+
+def remarks(page: Any) -> list[str]:
+    """What a user should know before measuring in such pages."""
+    notes = []
+    if page.photometric == PHOTOMETRIC.MINISWHITE and page.bitspersample > 1:
+        notes.append("is marked to show 0 as white. Its values are read as stored, not inverted.")
+    codec = COMPRESSION(page.compression).name
+    if any(word in codec for word in _MAY_BE_LOSSY):
+        notes.append(f"is compressed with {codec}. If that was lossy, its noise is not the detector's.")
+    return notes
+
+
+class PageTable:
+    """Turns the pages of one open file into records that outlive it."""
+
+    def __init__(self, file: SourceFile) -> None:
+        self.file = file
+        self.keyframes: dict[int, Any] = {}
+
+    def _keyframe(self, page: Any) -> Any:
+        if (key := page.keyframe.hash) not in self.keyframes:
+            _check_encoding(self.file, page.keyframe)
+            self.keyframes[key] = page.keyframe
+        return self.keyframes[key]
+
+    def _record(self, keyframe: Any, offsets: tuple[int, ...], counts: tuple[int, ...]) -> Page:
+        if not all(offsets) or not all(counts):
+            raise ValueError("a part of its pixels was never written")
+        if max(map(sum, zip(offsets, counts, strict=True))) > self.file.size:
+            raise ValueError("it is truncated")
+        dtype = np.dtype("u1" if keyframe.dtype == bool else keyframe.dtype.name)
+        return Page(self.file, keyframe.offset, keyframe.shaped, dtype, offsets, counts)
+
+    def page(self, page: Any) -> Page:
+        keyframe, offsets, counts = self._keyframe(page), page.dataoffsets, page.databytecounts
+        is_plain = keyframe.compression == COMPRESSION.NONE
+        if is_plain and sum(counts) < keyframe.size * np.min(keyframe.bitspersample) // 8:
+            raise ValueError("its header claims more pixels than it holds")
+        if page.keyframe.is_contiguous and keyframe.is_contiguous:
+            return self._record(keyframe, offsets[:1], (keyframe.nbytes,))
+        if len(offsets) != len(counts) or len(offsets) < math.prod(keyframe.chunked):
+            raise ValueError("its header claims more pixels than it holds")
+        return self._record(keyframe, offsets, counts)
+
+    def run(self, first: Any, offsets: Sequence[int]) -> list[Page]:
+        """Uncompressed frames like the first page, which need no pages of their own."""
+        keyframe = self._keyframe(first)
+        if not keyframe.is_contiguous:
+            raise ValueError("its index needs uncompressed pages")
+        self._record(keyframe, (offsets[-1],), (keyframe.nbytes,))  # before a header's absurd count is believed
+        return [self._record(keyframe, (offset,), (keyframe.nbytes,)) for offset in offsets]
+
+
+def all_pages(file: SourceFile, tiff: Any) -> list[Page]:
+    table = PageTable(file)
+    return [table.page(page) for page in tiff.pages]
+
+
+def _read_frames(wanted: list[tuple[Page, list[int]]]) -> Array:
+    frames = np.empty((len(wanted), *wanted[0][0].shaped[2:4]), wanted[0][0].dtype)
+    for file, run in itertools.groupby(enumerate(wanted), lambda entry: entry[1][0].file):
+        with open_tiff(file, is_lsm=False) as tiff:  # or it would walk all pages of an LSM
+            keyframes = {tiff.pages.first.offset: tiff.pages.first}
+            decoded = None
+            for i, (page, (separate, depth, _, _, interleaved)) in run:
+                if page.keyframe not in keyframes:
+                    tiff.filehandle.seek(page.keyframe)
+                    keyframes[page.keyframe] = tifffile.TiffPage(tiff, 0)
+                if page != decoded:
+                    frame = tifffile.TiffFrame(
+                        tiff, 0, keyframe=keyframes[page.keyframe], dataoffsets=page.offsets, databytecounts=page.counts
+                    )
+                    pixels, decoded = frame.asarray(squeeze=False, maxworkers=1), page
+                frames[i] = pixels[separate, depth, :, :, interleaved]
+    return frames
+
+
+def _prepare(pages: Sequence[Page], shape: tuple[int, ...], indices: Array) -> Loader:
+    first_pixels = np.ravel_multi_index(tuple(indices.T), shape)
+    places = np.transpose(np.unravel_index(first_pixels, (len(pages), *pages[0].shaped))).tolist()
+    return partial(_read_frames, [(pages[number], inside) for number, *inside in places])
+
+
+def colours_of(page: Any) -> tuple[str | None, ...]:
+    base = COLOURS if page.photometric == PHOTOMETRIC.RGB else ("",) * (page.samplesperpixel - len(page.extrasamples))
+    extra = tuple(None if kind in _ALPHA else "" for kind in page.extrasamples)
+    return (*(base if "" not in extra else ("",) * len(base)), *extra)
+
+
+def image_of(pages: Sequence[Page], axes: str, shape: tuple[int, ...], **facts: Any) -> Image:
+    """The pages, one after the other, seen as an array of this shape."""
+    first = pages[0]
+    for number, page in enumerate(pages, 1):
+        if (page.shaped, page.dtype) != (first.shaped, first.dtype):
+            raise InputError(f"{page.file}: frame {number} is {page} but the stack is {first}. Save them apart.")
+    y, x = axes.find("Y"), axes.find("X")
+    if min(y, x) < 0 or (shape[y], shape[x], math.prod(shape[y + 1 :]) // shape[x]) != first.shaped[2:] or y > x:
+        raise InputError(f"{first.file} has the axes {axes}, whose Y and X are not its pages. Save it as frames of YX.")
+    if math.prod(shape) != len(pages) * math.prod(first.shaped):
+        raise ValueError(f"it holds {len(pages)} pages, but its metadata claim {'x'.join(map(str, shape))} pixels")
+    return Image(partial(_prepare, pages, shape), axes, shape, first.dtype, **facts)
+
+
+def stack_of(pages: Sequence[Page], axes: str, shape: tuple[int, ...], **facts: Any) -> Image:
+    """``axes`` and ``shape`` leave out those of a page."""
+    inside = [(axis, size) for axis, size in zip("SZYXS", pages[0].shaped, strict=True) if size > 1 or axis in "YX"]
+    letters, sizes = zip(*inside, strict=True)
+    return image_of(pages, axes + "".join(letters), (*shape, *sizes), **facts)

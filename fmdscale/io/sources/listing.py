@@ -1,0 +1,120 @@
+"""The files below a source that may hold images. A Zarr store counts as one file, and a tar file as a folder."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from fmdscale.errors import InputError, StoreError
+from fmdscale.io.location import Location, version_of
+from fmdscale.io.manifest import OWN_FOLDER
+from fmdscale.io.sources.file import SourceFile, reading, tar_members
+from fmdscale.io.sources.formats import READABLE, STORE, is_readable, refusal, suffix_of
+from fmdscale.io.sources.naming import natural_order
+from fmdscale.io.sources.remarks import Remarks
+
+# In a folder that fmdscale exports: its records, and the file that is there until all others are.
+EXPORT_WORK, UNFINISHED = ".fmdscale-export", "UNFINISHED.txt"
+
+_ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+_OWN_MARKS = (OWN_FOLDER, EXPORT_WORK)
+_STORE_MARKS = {*_OWN_MARKS, *_ZARR_MARKS}
+_STORE_MARK = re.compile(rf"(.*?/)({'|'.join(map(re.escape, _STORE_MARKS))})(?:/|$)")
+_LITTER = re.compile(r"(^|/)(\.|__MACOSX/|@eaDir/|\$RECYCLE\.BIN/|Thumbs\.db$|desktop\.ini$)")
+
+
+def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[SourceFile]:
+    """Unlike a plain walk it stays out of stores, which may hold millions of chunks. Links are followed."""
+    with reading(folder), os.scandir(folder) as scan:
+        entries = list(scan)
+    marks = [entry for entry in entries if entry.name in _STORE_MARKS] if prefix else []
+    for entry in marks or entries:
+        path = prefix + entry.name
+        if marks or not entry.is_dir():
+            # A broken link fails later, under its name, if it is an image.
+            status = entry.stat(follow_symlinks=not entry.is_symlink() or os.path.exists(entry))
+            version = version_of({"size": status.st_size, "mtime": status.st_mtime})
+            yield SourceFile(Location(entry.path), path, status.st_size, version)
+        elif _LITTER.search(f"{entry.name}/"):
+            yield SourceFile(Location(entry.path), f"{path}/", 0, "")
+        elif (real := os.path.realpath(entry)) not in above:
+            yield from _walk(entry.path, f"{path}/", above | {real})
+
+
+def _below(root: Location) -> list[SourceFile]:
+    if root.is_local:
+        return list(_walk(root.url, "", frozenset([root.url])))
+    return [
+        # A web server's listing has no sizes.
+        SourceFile.at(root / path, path)
+        if info.get("size") is None and (is_readable(path) or suffix_of(path) == ".tar")
+        else SourceFile(root / path, path, info.get("size") or 0, version_of(info))
+        for path, info in root.files().items()
+    ]
+
+
+def _with_whole_stores(root: Location, files: list[SourceFile], remarks: Remarks) -> list[SourceFile]:
+    marks = {mark.groups() for file in files if (mark := _STORE_MARK.match(file.path))}
+    folders = {folder for folder, _ in marks}
+    stores = tuple(sorted(folder for folder in folders if not folders.intersection(_folders_above(folder))))
+    kept = [file for file in files if not file.path.startswith(stores)]
+    for store in stores:
+        if any((store, mark) in marks for mark in _OWN_MARKS):
+            remarks.leave_out(store, "written by fmdscale, and opened only on its own")
+        else:
+            kept.append(SourceFile(root / store.rstrip("/"), store, 0, ""))
+    return kept
+
+
+def _folders_above(folder: str) -> list[str]:
+    return [folder[: slash.end()] for slash in re.finditer("/", folder[:-1])]
+
+
+def _unpacked(files: list[SourceFile], remarks: Remarks) -> Iterator[SourceFile]:
+    sizes = {file.path: file.size for file in files}
+    for file in files:
+        if suffix_of(file.path) != ".tar" or _LITTER.search(file.path):
+            yield file
+            continue
+        for path, member in tar_members(file).items():
+            if path not in sizes:
+                yield member
+            elif sizes[path] == member.size:
+                remarks.note(file.path, "is also there unpacked. The unpacked files are read.")
+            else:
+                raise InputError(f"{member} differs from the unpacked file. Unpack it again, or move one of them out.")
+
+
+def _images_among(files: list[SourceFile], remarks: Remarks) -> list[SourceFile]:
+    images = []
+    for file in _unpacked(files, remarks):
+        if _LITTER.search(file.path):
+            remarks.leave_out(file.path, "hidden or system files")
+        elif is_readable(file.path):
+            images.append(file)
+        else:
+            remarks.leave_out(file.path, refusal(file.path) or "not images")
+    return sorted(images, key=lambda file: (natural_order(file.path), file.path))
+
+
+def list_files(root: Location, remarks: Remarks) -> tuple[list[SourceFile], bool]:
+    """In natural order, and whether ``root`` is the folder that their paths start from."""
+    if root.is_file():
+        if is_readable(root.name):
+            return [_existing(root)], False
+        if suffix_of(root.name) == ".tar":
+            return _images_among([_existing(root)], remarks), False
+        raise InputError(f"{root}: {refusal(root.name) or f'fmdscale reads {READABLE}, and knows them by suffix'}.")
+    if (root / UNFINISHED).exists() and (root / EXPORT_WORK).exists():
+        raise StoreError(f"{root} is unfinished. Run the job that writes it again: it resumes.")
+    if any((root / mark).exists() for mark in _ZARR_MARKS):
+        return [SourceFile(root, root.name + STORE, 0, "")], False
+    if not root.exists():
+        raise InputError(f"{root} does not exist.")
+    return _images_among(_with_whole_stores(root, _below(root), remarks), remarks), True
+
+
+def _existing(file: Location) -> SourceFile:
+    try:
+        return SourceFile.at(file, file.name)
+    except FileNotFoundError:
+        raise InputError(f"{file} does not exist.") from None

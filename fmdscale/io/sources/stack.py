@@ -1,0 +1,114 @@
+"""A stack as the files that hold it, and the loaders of its blocks."""
+
+import bisect
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fmdscale.cluster.schedulers import own_cores
+from fmdscale.errors import InputError
+from fmdscale.io.lazy import Loader
+from fmdscale.io.sources.file import SourceFile, reading
+from fmdscale.io.sources.headers import Header, read_header
+from fmdscale.io.sources.series import Series
+from fmdscale.kernels.threads import spread
+from fmdscale.kernels.types import Array
+
+_ONE = slice(0, 1)
+
+
+class Part(NamedTuple):
+    """One series of one file or set."""
+
+    header: Header
+    number: int = 0
+
+    @property
+    def series(self) -> Series:
+        return self.header.series[self.number]
+
+    @property
+    def files(self) -> tuple[SourceFile, ...]:
+        """Those that hold its pixels."""
+        return self.series.image.files or (self.header.file,)
+
+    def loader(self, channel: str, planes: slice, captures: slice) -> Loader:
+        series, file = self.series, self.header.file
+        if self.header.presumed:
+            return partial(_load_presumed, file, self.header.axes, series.format, channel)
+        shape = (planes.stop - planes.start, captures.stop - captures.start, *series.frame)
+        return partial(_load, str(file), series.loader(channel, planes, captures), shape, series.image.dtype)
+
+
+def _load(name: str, loader: Loader, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    with reading(name):
+        frames = loader()
+        if frames.shape[1:] != shape[2:] or not np.can_cast(frames.dtype, dtype):
+            raise ValueError("its pixels are not as its header says")
+        return np.asarray(frames, dtype).reshape(shape)
+
+
+def _load_presumed(file: SourceFile, axes: str | None, expected: str, channel: str) -> Array:
+    header = read_header(file, axes)
+    if not header.is_frame or header.series[0].format != expected:
+        raise _misfit(file, header.series[0].format if header.is_frame else "not a single frame", expected)
+    return Part(header).loader(channel, _ONE, _ONE)()
+
+
+def _misfit(file: SourceFile, found: str, expected: str) -> InputError:
+    return InputError(f"{file} is {found} but its stack is {expected}. Move it out, or set --pattern.")
+
+
+def _join(rows: Sequence[Sequence[Loader]]) -> Array:
+    parts = iter(spread(lambda load: load(), [load for row in rows for load in row], own_cores()))
+    if len(rows) == len(rows[0]) == 1:
+        return next(parts)
+    return np.block([[[[next(parts)]] for _ in row] for row in rows])
+
+
+class Stack:
+    """The parts of a row follow each other along ``capture``, and rows along ``z``."""
+
+    def __init__(self, rows: Sequence[Sequence[Part]], channel: str) -> None:
+        self.rows, self.channel = rows, channel
+        self.series = rows[0][0].series
+        self.starts = [0, *itertools.accumulate(part.series.captures for part in rows[0])]
+        self.planes, self.captures = len(rows) * self.series.planes, self.starts[-1]
+
+    def parts(self) -> Iterator[Part]:
+        """Capture after capture."""
+        return itertools.chain.from_iterable(zip(*self.rows, strict=True))
+
+    def identity(self) -> list[Any]:
+        """What changes when any of its files does, or the way in which they are read."""
+        versions = [
+            (file.name, file.version) for part in self.parts() for file in (*part.files, *part.header.side_files)
+        ]
+        return [self.channel, self.series.axes, self.series.image.shape, self.planes, self.captures, versions]
+
+    def loader(self, planes: slice, captures: slice) -> Loader:
+        rows, planes = (self.rows, planes) if len(self.rows) == 1 else (self.rows[planes], _ONE)
+        columns = range(bisect.bisect(self.starts, captures.start) - 1, bisect.bisect_left(self.starts, captures.stop))
+        spans = {
+            i: slice(max(captures.start - self.starts[i], 0), min(captures.stop, self.starts[i + 1]) - self.starts[i])
+            for i in columns
+        }
+        return partial(
+            _join, [[row[i].loader(self.channel, planes, span) for i, span in spans.items()] for row in rows]
+        )
+
+
+def check_alike(parts: Sequence[Part]) -> None:
+    expected = parts[0].series.format
+    for part in parts:
+        if part.series.format != expected:
+            raise _misfit(part.header.file, part.series.format, f"{expected} (from {parts[0].header.file.name})")
+
+
+def stacks_of(*rows: Sequence[Part]) -> dict[str, Stack]:
+    """By channel."""
+    check_alike([part for row in rows for part in row])
+    return {channel: Stack(rows, channel) for channel in rows[0][0].series.channels}
