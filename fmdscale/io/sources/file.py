@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 from fmdscale.errors import FmdscaleError, InputError
 from fmdscale.io.location import Location, redact, version_of
 
-_READ_AHEAD = 2**18  # bytes; a request for these takes about as long as one for a few
+_READ_AHEAD = 2**16  # bytes; a request for these takes about as long as one for a few
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from fmdscale.io.sources.file import SourceFile, reading
 from fmdscale.io.sources.formats import STORE, read_contents
 from fmdscale.io.sources.remarks import Remarks
 from fmdscale.io.sources.series import Series, series_of
+from fmdscale.lineage import digest
 
 _THREADS = 16  # they wait for storage more than they compute
 _READ_ALL_UP_TO = 1000  # files
@@ -20,7 +21,7 @@ class Header(NamedTuple):
     series: Sequence[Series]
     notes: Sequence[str] = ()
     members: tuple[SourceFile, ...] = ()  # every file of a set or store, with side files
-    side_files: tuple[SourceFile, ...] = ()
+    set_version: int = 0  # changes when any file of its set does
     axes: str | None = None  # the user's correction
     presumed: bool = False  # copied from the first file of its run, and checked when the pixels are read
 
@@ -39,7 +40,9 @@ def read_header(file: SourceFile, axes: str | None) -> Header:
         notes.append("has unnamed axes, all taken as captures. If they are not, name them with --axes.")
     members = tuple(dict.fromkeys(member for image in contents.images for member in image.files))
     first = members[0] if members and not file.path.endswith(STORE) else file
-    return Header(first, series, notes, (*members, *contents.side_files), contents.side_files, axes)
+    members += contents.side_files
+    version = digest(sorted({(member.name, member.version) for member in members})) if contents.side_files else 0
+    return Header(first, series, notes, members, version, axes)
 
 
 def _looks_alike(file: SourceFile, first: Header) -> bool:

@@ -50,7 +50,7 @@ class Image:
 class Contents:
     images: list[Image]
     notes: list[str] = field(default_factory=list)  # for the user; each follows the file's name
-    side_files: tuple[SourceFile, ...] = ()  # metadata without which the images mean something else
+    side_files: tuple[SourceFile, ...] = ()  # those that describe its set
 
 
 def deferred(read: Callable[..., Array], *arguments: Any) -> Prepare:

@@ -84,9 +84,7 @@ class Stack:
 
     def identity(self) -> list[Any]:
         """What changes when any of its files does, or the way in which they are read."""
-        versions = [
-            (file.name, file.version) for part in self.parts() for file in (*part.files, *part.header.side_files)
-        ]
+        versions = [(file.name, file.version, part.header.set_version) for part in self.parts() for file in part.files]
         return [self.channel, self.series.axes, self.series.image.shape, self.planes, self.captures, versions]
 
     def loader(self, planes: slice, captures: slice) -> Loader:

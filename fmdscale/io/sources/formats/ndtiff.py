@@ -17,6 +17,11 @@ from fmdscale.io.sources.image import Contents, Scale
 _AXES = {"time": "T", "z": "Z", "position": "P", "row": "P", "column": "P"}  # any other is a channel
 
 
+def is_member(tiff: Any) -> bool:
+    """Also without its index, when its pages must not pass for a plain stack."""
+    return bool(tiff.is_micromanager and (tiff.micromanager_metadata or {}).get("MajorVersion", 0) >= 2)
+
+
 def _entries(index: SourceFile) -> list[Any]:
     with tempfile.TemporaryDirectory() as folder:  # tifffile reads an index only from a path
         copy = Path(folder, index.name)

@@ -17,7 +17,8 @@ from fmdscale.io.sources.formats.tiff_pages import Page, all_pages, check_whole,
 from fmdscale.io.sources.formats.units import micrometres, seconds
 from fmdscale.io.sources.image import Contents, Image, Scale
 
-_OWN_UUID = re.compile(r"<(?:\w+:)?OME\b[^>]*?\sUUID=[\"']([^\"']+)")
+_ROOT = re.compile(r"<(?:\w+:)?OME\b")
+_OWN_UUID = re.compile(_ROOT.pattern + r"[^>]*?\sUUID=[\"']([^\"']+)")
 
 
 class _Member(NamedTuple):
@@ -48,6 +49,11 @@ class _Members:
                     raise InputError(f"{file} is of another acquisition than {self.master.name}. Restore the set.")
                 self.read[name] = _Member(all_pages(file, tiff), colours_of(tiff.pages.first))
         return self.read[name]
+
+
+def is_ome(description: str) -> bool:
+    """Also if the XML is cut short, when its pages must not pass for a plain stack."""
+    return description.lstrip().startswith("<") and bool(_ROOT.search(description))
 
 
 def _is_companion(file: SourceFile) -> bool:

@@ -102,7 +102,7 @@ def _described(file: SourceFile, tiff: Any) -> Contents:
 
 
 def _lay_out(file: SourceFile, tiff: Any) -> Contents:
-    if tiff.is_ndtiff:
+    if ndtiff.is_member(tiff):
         return ndtiff.read_set(file, tiff)
     if tiff.pages.first.is_scanimage and not tiff.is_imagej:
         return scanimage.lay_out(all_pages(file, tiff), tiff.pages.first)
@@ -115,11 +115,7 @@ def read(file: SourceFile) -> Contents:
     with open_tiff(file) as tiff:
         check_whole(tiff)
         _check_palette(file, tiff)
-        if tiff.is_ome:
-            contents = ome_tiff.read_set(file, tiff.ome_metadata)
-        elif "<OME" in tiff.pages.first.description[:2048]:
-            raise ValueError("its OME-XML is cut short")
-        else:
-            contents = _lay_out(file, tiff)
+        description = tiff.pages.first.description
+        contents = ome_tiff.read_set(file, description) if ome_tiff.is_ome(description) else _lay_out(file, tiff)
         contents.notes += remarks(tiff.pages.first)
         return contents

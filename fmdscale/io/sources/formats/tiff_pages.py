@@ -8,7 +8,7 @@ import logging
 import math
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
@@ -30,6 +30,7 @@ _INTENSITIES = {PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB,
 _ALPHA = {EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA}
 # Bits per sample, description, strip and tile tables, sample format, and LSM's header.
 _VITAL_TAGS = {258, 270, 273, 279, 324, 325, 339, 34412}
+_MOST_TAGS = 4096  # more is a damaged count
 
 _quiet = ContextVar("quiet", default=False)
 logging.getLogger("tifffile").addFilter(lambda record: not _quiet.get())
@@ -61,15 +62,27 @@ def open_tiff(file: SourceFile, **flags: Any) -> Iterator[Any]:
         _quiet.reset(token)
 
 
-def check_whole(tiff: Any) -> None:
-    """That the chain of pages ends where it says, and that the first page has lost no tag that matters."""
-    handle, layout, first = tiff.filehandle, tiff.tiff, tiff.pages.first
-    handle.seek(tiff.pages.next_page_offset)
-    if handle.read(layout.offsetsize) != bytes(layout.offsetsize):
-        raise ValueError(f"it is truncated or damaged after page {len(tiff.pages)}")
-    handle.seek(first.offset)
+def _directory_at(tiff: Any, offset: int) -> tuple[bytes, int]:
+    """A page's table of tags, and the offset of the next."""
+    handle, layout = tiff.filehandle, tiff.tiff
+    handle.seek(offset)
     (count,) = struct.unpack(layout.tagnoformat, handle.read(layout.tagnosize))
-    entries = struct.iter_unpack(f"{tiff.byteorder}H{layout.tagsize - 2}x", handle.read(count * layout.tagsize))
+    entries = handle.read(min(count, _MOST_TAGS) * layout.tagsize)
+    return entries, struct.unpack(layout.offsetformat, handle.read(layout.offsetsize))[0]
+
+
+def check_whole(tiff: Any) -> None:
+    """That the chain of pages has an end, and that the first page has lost no tag that matters."""
+    first, seen = tiff.pages.first, set()
+    offset = first.offset
+    with suppress(struct.error):
+        while offset not in seen and 0 < offset < tiff.filehandle.size:
+            following = _directory_at(tiff, offset)[1]
+            seen.add(offset)
+            offset = following
+    if offset or len(seen) != len(tiff.pages):
+        raise ValueError(f"it is truncated or damaged after page {len(seen)}")
+    entries = struct.iter_unpack(f"{tiff.byteorder}H{tiff.tiff.tagsize - 2}x", _directory_at(tiff, first.offset)[0])
     if sum(code in _VITAL_TAGS for (code,) in entries) > sum(tag.code in _VITAL_TAGS for tag in first.tags):
         raise ValueError("it is truncated or damaged in its metadata")
 
@@ -104,10 +117,10 @@ class PageTable:
 
     def __init__(self, file: SourceFile) -> None:
         self.file = file
-        self.keyframes: dict[int, Any] = {}
+        self.keyframes: dict[tuple[int, bool], Any] = {}
 
     def _keyframe(self, page: Any) -> Any:
-        if (key := page.keyframe.hash) not in self.keyframes:
+        if (key := (page.keyframe.hash, page.keyframe.is_contiguous)) not in self.keyframes:
             _check_encoding(self.file, page.keyframe)
             self.keyframes[key] = page.keyframe
         return self.keyframes[key]
@@ -125,7 +138,7 @@ class PageTable:
         is_plain = keyframe.compression == COMPRESSION.NONE
         if is_plain and sum(counts) < keyframe.size * np.min(keyframe.bitspersample) // 8:
             raise ValueError("its header claims more pixels than it holds")
-        if page.keyframe.is_contiguous and keyframe.is_contiguous:
+        if keyframe.is_contiguous:
             return self._record(keyframe, offsets[:1], (keyframe.nbytes,))
         if len(offsets) != len(counts) or len(offsets) < math.prod(keyframe.chunked):
             raise ValueError("its header claims more pixels than it holds")
