@@ -52,13 +52,15 @@ class Running:
 
     @contextmanager
     def session(self) -> Iterator[ExitStack]:
-        import dask
+        import dask.threaded
 
         from fmdscale.cluster.schedulers import join
         from fmdscale.jobs.progress import watched_by
 
+        # Unless it is handed a function, dask imports distributed to look for a client.
+        here = {"scheduler": dask.config.get("scheduler", None) or dask.threaded.get, "num_workers": self.cores}
         with ExitStack() as stack:
-            stack.enter_context(join(self.scheduler) if self.scheduler else dask.config.set(num_workers=self.cores))
+            stack.enter_context(join(self.scheduler) if self.scheduler else dask.config.set(here))
             stack.enter_context(watched_by(stack.enter_context(progress_display())))
             yield stack
 

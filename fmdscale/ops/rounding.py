@@ -12,7 +12,7 @@ from fmdscale.kernels.types import Array
 from fmdscale.lineage import lineage_of
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.images import finish
-from fmdscale.schema import FRAME_DIMS, image_names
+from fmdscale.schema import FRAME_DIMS, block_shape, image_names
 
 _TYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32")
 _COUNT_SUFFIX = "_clipped"
@@ -42,10 +42,11 @@ def _captured(images: xr.DataArray) -> xr.Variable:
 
 
 def with_integers(dataset: xr.Dataset, dtype: np.dtype[Any]) -> xr.Dataset:
-    """Each image variable rounded, and beside it ``NAME_clipped``: how many pixels of each frame were out of range."""
+    """Lazily, each image variable rounded, and beside it ``NAME_clipped``: each frame's pixels out of range."""
     variables = {}
     for name in image_names(dataset):
         images = dataset[name]
+        images = images.chunk(block_shape(images.sizes)) if images.chunks is None else images
         frames, frame = Operand(images, FRAME_DIMS), {dim: images.sizes[dim] for dim in FRAME_DIMS}
         operands = [frames, Operand(_captured(images))]
         values = map_frames("round", partial(_round_if_captured, dtype=dtype), operands, frame, dtype, key=dtype)

@@ -99,10 +99,10 @@ def _lay_out(path: Path, stacks: Sequence[Hyperstack], record: Record, ome: bool
         for stack, dtype in zip(stacks, types, strict=True):
             metadata = (_ome_metadata if ome else _imagej_metadata)(stack, "" if offsets else text)
             place = writer.write(
-                shape=stack.shape,
+                shape=stack.shape if ome else (*stack.shape, 1),  # or a width of one is taken for samples
                 dtype=dtype,
                 photometric="minisblack",
-                metadata={"axes": "TZCYX", **metadata},
+                metadata={"axes": "TZCYX" if ome else "TZCYXS", **metadata},
                 truncate=large and not ome,  # as ImageJ does over 4 GB: one page describes all
                 returnoffset=True,
                 **_resolution(stack.header, ome),

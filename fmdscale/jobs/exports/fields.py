@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -156,10 +156,21 @@ class Field:
     captures: dict[int, int]  # by the position of each channel that it has
 
     @property
-    def subject(self) -> str:
-        """What it is a picture of. FOVs are numbered anew when files are added, so its source counts instead."""
+    def view(self) -> str:
+        """What was looked at. FOVs are numbered anew when files are added, so its source counts instead."""
         source = self.facts.get("source")
         return describe_stack({"group": self.variable.group, **self.labels} | ({"fov": source} if source else {}))
+
+    @property
+    def subject(self) -> str:
+        """A newer result of the same job and subject replaces the old one. That of another channel must not."""
+        return f"{self.view}, channel={'+'.join(self.header.channels)}" if any(self.header.channels) else self.view
+
+    def channel(self, number: int) -> "Field":
+        span, header = slice(number, number + 1), self.header
+        record = header.record | {"stacks": header.record["stacks"][span]}
+        header = replace(header, channels=header.channels[span], record=record)
+        return replace(self, header=header, captures=dict(list(self.captures.items())[span]))
 
     @property
     def stamp(self) -> int:

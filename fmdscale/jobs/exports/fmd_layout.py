@@ -80,13 +80,13 @@ def _output(raw: Field, derived: Sequence[Field], folders: dict[tuple[str, ...],
 
 
 def fmd_outputs(fields: Sequence[Field], root: Location) -> list[Output]:
-    derived: dict[str, list[Field]] = {field.subject: [] for field in fields}
+    derived: dict[str, list[Field]] = {field.view: [] for field in fields}
     for variable in dict.fromkeys(field.variable for field in fields):
         for field in (field for level in _derived(variable) for field in level.fields()):
-            derived.get(field.subject, []).append(field)
+            derived.get(field.view, []).append(field)
     every = [*fields, *(field for levels in derived.values() for field in levels)]
     cells = list(dict.fromkeys(_cell(field, channel) for field in every for channel in field.header.channels))
     names = [safe_name("_".join(cell)) for cell in cells]
     marks = marks_apart(names, list(map(str, cells)))
     folders = {cell: name + mark for cell, name, mark in zip(cells, names, marks, strict=True)}
-    return [_output(field, derived[field.subject], folders, root) for field in fields]
+    return [_output(field, derived[field.view], folders, root) for field in fields]

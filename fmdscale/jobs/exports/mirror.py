@@ -10,26 +10,20 @@ from fmdscale.jobs.exports.destinations import Folder
 from fmdscale.jobs.exports.fields import Field
 from fmdscale.jobs.exports.names import clashing, label_name, marks_apart, split_suffix
 from fmdscale.jobs.exports.plan import Bundle, Output, stamp_of
+from fmdscale.jobs.exports.source_files import with_files
 from fmdscale.jobs.exports.tiff_files import TiffFile, TiffPacker, tiff_bundle
 from fmdscale.schema import FOV_DIMS
 
 Name = tuple[str, str]  # a path without its suffix, and the suffix
 
 
-def _has_file_per_capture(field: Field, files: Sequence[str]) -> bool:
-    """Coordinates outlive a reordering, so they are trusted only after our own operations."""
-    counts = {len(files), field.facts.get("captures"), *field.captures.values()}
-    return len(files) > 1 and len(counts) == 1 and field.variable.lineage.captures is not None
-
-
-def _names(field: Field) -> list[Name]:
+def _names(field: Field, files: Sequence[str], one_per_capture: bool) -> list[Name]:
     """One for each capture, or one for the whole field."""
-    if not field.facts.get("files"):
+    if not files:
         return [("/".join(label_name(dim, label) for dim, label in field.labels.items()) or "image", "")]
-    files = str(field.facts["files"]).split("\n")
     # `files` does not tell a further dimension's labels apart, such as the levels of FMD's test set.
     mark = "".join(f"_{label_name(dim, label)}" for dim, label in field.labels.items() if dim not in FOV_DIMS)
-    if len(files) > 1 and not _has_file_per_capture(field, files):
+    if len(files) > 1 and not one_per_capture:
         files, mark = files[:1], f"{mark}_merged"
     return [(stem + mark, suffix) for stem, suffix in map(split_suffix, files)]
 
@@ -40,8 +34,7 @@ def _tiff_suffix(suffix: str, flavour: str | None) -> str:
     return f".{flavour or ('ome.tif' if '.ome' in suffix.lower() else 'tif')}"
 
 
-def _paths(fields: Sequence[Field], flavour: str | None) -> list[list[str]]:
-    names = [[(stem, _tiff_suffix(suffix, flavour)) for stem, suffix in _names(field)] for field in fields]
+def _paths(fields: Sequence[Field], names: list[list[Name]]) -> list[list[str]]:
     # The series of one file, and files that differ only in their format, are told apart by their FOV.
     for i in np.flatnonzero(clashing([list(map("".join, own)) for own in names])).tolist():
         names[i] = [(f"{stem}_{label_name('fov', fields[i].labels.get('fov', ''))}", end) for stem, end in names[i]]
@@ -61,7 +54,10 @@ def _bundles(field: Field, paths: Sequence[str], root: Location, work: Location)
 
 def mirror_outputs(fields: Sequence[Field], folder: Folder, flavour: str | None) -> list[Output]:
     """``flavour`` is ``tif`` or ``ome.tif``. Without one, each file follows its source."""
+    cuts = [cut for field in fields for cut in with_files(field)]
+    names = [[(stem, _tiff_suffix(suffix, flavour)) for stem, suffix in _names(*cut)] for cut in cuts]
+    fields = [field for field, *_ in cuts]
     return [
         Output(field.subject, paths, list(_bundles(field, paths, folder.root, folder.work)))
-        for field, paths in zip(fields, _paths(fields, flavour), strict=True)
+        for field, paths in zip(fields, _paths(fields, names), strict=True)
     ]

@@ -1,0 +1,164 @@
+"""Nothing is lost, nothing unfinished looks complete, and a job resumes wherever it runs."""
+
+import tracemalloc
+import uuid
+
+import dask
+import dask.array as da
+import fsspec
+import numpy as np
+import pytest
+import tifffile
+import xarray as xr
+
+import fmdscale as fs
+from tests.exports.samples import faulty, pixels, read_tczyx, screen, visible_files, write_movie
+
+TARGETS = ["out.tif", "out.ome.tif", "out.ome.zarr", "out"]
+
+
+def movie_in(path):
+    return read_tczyx(path if path.suffix else path / "image.tif")[:, 0, 0]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_same_job_is_kept_and_another_needs_overwrite(tmp_path, target):
+    first, second, path = pixels(3, 5, 6), pixels(2, 5, 6, seed=1), tmp_path / target
+    fs.save(first, path)
+    again = fs.save(first, path)
+    assert (again.written, again.kept) == (0, 1)
+    for other in ({"result": second}, {"result": first, "dtype": "uint8"}):
+        with pytest.raises(fs.StoreError, match="another job"):
+            fs.save(target=path, **other)
+    np.testing.assert_array_equal(movie_in(path), first)
+    fs.save(second, path, overwrite=True)
+    np.testing.assert_array_equal(movie_in(path), second)
+    assert [found.name for found in tmp_path.iterdir()] == [target]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_folder_that_is_not_ours_is_never_overwritten(tmp_path, target):
+    (tmp_path / target).mkdir()
+    (tmp_path / target / "thesis.txt").write_text("mine")
+    with pytest.raises(fs.StoreError, match="never overwritten"):
+        fs.save(pixels(5, 6), tmp_path / target, overwrite=True)
+    assert [path.name for path in (tmp_path / target).iterdir()] == ["thesis.txt"]
+
+
+def test_files_that_a_user_adds_to_our_folder_are_left_alone(tmp_path):
+    out = tmp_path / "out"
+    fs.save(screen(("A", "B")), out)
+    (out / "D.tif").write_text("mine")
+    fs.save(screen(("A", "C")), out, overwrite=True)
+    assert visible_files(out) == ["A.tif", "C.tif", "D.tif"]
+    with pytest.raises(fs.StoreError, match=r"D\.tif exists"):
+        fs.save(screen(("A", "D")), out, overwrite=True)
+    assert (out / "D.tif").read_text() == "mine"
+
+
+@pytest.mark.parametrize("target", ["in/a.tif", "in", "."])
+def test_the_source_is_never_overwritten(tmp_path, target):
+    frames = write_movie(tmp_path / "in/a.tif", pixels(2, 5, 6))
+    with pytest.raises(fs.StoreError, match="Inputs are never written to"):
+        fs.save(fs.open_archive(tmp_path / "in").raw * 2, tmp_path / target, overwrite=True)
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "in/a.tif"), frames)
+
+
+@pytest.mark.parametrize("target", ["out.tif", "out.ome.tif"])
+@pytest.mark.parametrize("share", [0, 0.8])
+def test_a_truncated_file_does_not_count_as_finished(tmp_path, target, share):
+    path = tmp_path / target
+    fs.save(pixels(2, 90, 90), path)
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    with pytest.raises(fs.StoreError, match="overwrite it"):
+        fs.save(pixels(2, 90, 90), path)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_interrupted_movie_does_not_appear_and_then_resumes(tmp_path, small_blocks, target):
+    values, path, flag, log = pixels(6, 5, 6, dtype="float32"), tmp_path / target, tmp_path / "flag", tmp_path / "log"
+    values[2, 0, 0] = -1
+    movie = faulty(xr.DataArray(values, dims=("capture", "y", "x")).chunk(capture=2), flag, log)
+    flag.touch()
+    with pytest.raises(fs.StoreError, match="the disk hiccupped"):
+        fs.save(movie, path)
+    assert not any(found.is_file() for found in (path, path / "zarr.json", path / "image.tif"))
+    assert (path / "UNFINISHED.txt").exists() == path.is_dir()
+    flag.unlink()
+    outcome = fs.save(movie, path)
+    assert (outcome.written, outcome.kept, log.read_text()) == (1, 2, "...")
+    np.testing.assert_array_equal(movie_in(path), values)
+    assert not [*tmp_path.rglob("*.block"), *tmp_path.rglob("UNFINISHED.txt")]
+
+
+@pytest.mark.parametrize("target", ["out.ome.tif", "out.ome.zarr", "out"])
+def test_a_failed_stack_can_be_skipped_and_added_later(tmp_path, small_blocks, target):
+    def samples():
+        if path.is_file():
+            with tifffile.TiffFile(path) as tiff:
+                return [series.name[-1] for series in tiff.series]
+        return sorted({name[0] for name in visible_files(path)} - {"O", "z"})
+
+    images, path, flag = screen("ABC", captures=4), tmp_path / target, tmp_path / "flag"
+    images[1, 2, 0, 0] = -1
+    images = faulty(images.chunk(sample=1, capture=2), flag, tmp_path / "log")
+    flag.touch()
+    assert fs.save(images, path, skip_failed=True).failed == {"sample=B": "OSError: the disk hiccupped"}
+    assert samples() == ["A", "C"]
+    flag.unlink()
+    assert not fs.save(images, path).failed
+    assert samples() == ["A", "B", "C"]
+
+
+def test_a_folder_follows_its_source_and_mends_its_files(tmp_path, cli):
+    source, out = tmp_path / "in", tmp_path / "out"
+    movies = {f"{n}.tif": write_movie(source / f"{n}.tif", pixels(2, 5, 6, seed=n)) for n in range(1, 5)}
+    assert cli("export", source, out, "--select", "fov=1").error is None
+    assert "wrote 3 blocks, and kept 1" in cli("export", source, out).err
+    movies |= {f"{n}.tif": write_movie(source / f"{n}.tif", pixels(2, 5, 6, seed=9)) for n in (2, 5)}
+    (out / "3.tif").unlink()
+    (out / "4.tif").write_bytes(b"II")
+    assert "wrote 4 blocks, and kept 1" in cli("export", source, out).err
+    for name, frames in movies.items():
+        np.testing.assert_array_equal(tifffile.imread(out / name), frames)
+
+
+@pytest.mark.parametrize("target", ["out.tif", "out.ome.zarr"])
+def test_another_selection_does_not_replace_the_first(tmp_path, cli, target):
+    first, _ = (write_movie(tmp_path / f"in/{n}.tif", pixels(2, 5, 6, seed=n)) for n in (1, 2))
+    assert cli("export", tmp_path / "in", tmp_path / target, "--select", "fov=1").error is None
+    assert "--overwrite" in cli("export", tmp_path / "in", tmp_path / target, "--select", "fov=2").error
+    np.testing.assert_array_equal(movie_in(tmp_path / target), first)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_target_may_be_a_url(tmp_path, small_blocks, target):
+    values, memory, bucket = pixels(5, 5, 6), fsspec.filesystem("memory"), uuid.uuid4().hex
+    assert [fs.save(values, f"memory://{bucket}/{target}").written for _ in range(2)] == [3, 0]
+    memory.get(f"/{bucket}/", str(tmp_path), recursive=True)
+    memory.rm(f"/{bucket}", recursive=True)
+    np.testing.assert_array_equal(movie_in(tmp_path / target), values)
+
+
+def test_a_cluster_writes_what_threads_do(tmp_path, small_blocks):
+    from distributed import Client
+
+    values = pixels(5, 5, 6)
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with Client(n_workers=2, threads_per_worker=1, processes=False, protocol="tcp://", **loopback):
+        for target in TARGETS:
+            fs.save(values, tmp_path / target)
+    for target in TARGETS:
+        np.testing.assert_array_equal(movie_in(tmp_path / target), values)
+
+
+@pytest.mark.parametrize("target", ["out.tif", "out.ome.zarr"])
+def test_memory_follows_the_block(tmp_path, blocks_of, target):
+    movie = xr.DataArray(da.ones((96, 256, 256), chunks=(4, -1, -1), dtype="float32"), dims=("capture", "y", "x"))
+    fs.save(movie[:1], tmp_path / f"first-{target}")  # so that no import is counted
+    with blocks_of(4), dask.config.set(num_workers=1):
+        tracemalloc.start()
+        fs.save(movie.copy(data=movie.data + 1), tmp_path / target)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < movie.nbytes / 3
