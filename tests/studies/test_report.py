@@ -93,6 +93,19 @@ def test_a_moving_scene_gets_pictures_but_no_gain(page):
     assert np.corrcoef(picture(page, "The raw frame")[..., 0].ravel(), raw[0].ravel())[0, 1] > 0.99
 
 
+def test_pictures_hold_the_pixels_on_the_scale_that_the_caption_gives(page):
+    raw = one_stack(captures=1)[0].astype(np.float32)
+    raw[0, 0] = np.nan
+    removed = np.where(np.arange(128) < 64, 5, -5)
+    fs.report(raw, page, denoised=raw - removed)
+    before, after, residual = (picture(page, f"The {alt}") for alt in ("raw frame", "denoised frame", "residual"))
+    black, white = map(float, re.search(r"Black is (\S+) and white (\S+)\.", words(page)).groups())
+    for shown, values in ((before, raw), (after, raw - removed)):
+        np.testing.assert_allclose(shown[1:, :, 0], np.clip((values[1:] - black) / (white - black), 0, 1), atol=0.02)
+    assert (np.sign(residual[1:, :, 0] - residual[1:, :, 2]) == np.sign(removed)).all()  # red against blue
+    assert before[0, 0, 0] > 0.8 > 0.1 > before[0, 0, 2]  # amber
+
+
 def test_drift_that_noise_hides_still_withholds_the_gain(page, no_sections):
     raw = one_stack(captures=16, drift=0.1)
     (row,) = fs.report(raw, page, denoised=fs.denoise(raw)).itertuples()
@@ -114,6 +127,12 @@ def test_a_result_of_other_stacks_is_refused(page, other):
     with pytest.raises(fs.InputError, match="has no stack with the labels, captures and frame size"):
         fs.report(raw.sel(fov=1), page, denoised=raw.sel(other))
     assert not page.exists()
+
+
+def test_stacks_with_the_same_labels_are_not_matched_by_chance(page):
+    raw = fs.simulate("nuclei", fovs=2, **SMALL)["raw"].assign_coords(fov=[1, 1])
+    with pytest.raises(fs.InputError, match="has no stack with the labels"):
+        fs.report(raw, page, denoised=raw)
 
 
 def test_a_result_in_other_units_is_flagged(page, no_sections):

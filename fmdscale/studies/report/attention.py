@@ -68,10 +68,10 @@ def _of_stack(found: Measured, usual_gain: float) -> Iterator[Reason]:
     if note and not motion > MOVING:
         yield Reason(Kind.NOISE, f"{'No noise model' if np.isnan(a) else 'Only part of a noise model'}: {note}.")
     if a > 0 and abs(np.log(a / usual_gain)) > np.log(_MOST_GAIN_RATIO):
-        text = f"Its gain is {a:.3g}, but {usual_gain:.3g} in most of its configuration. Was a setting changed?"
+        text = f"Its gain is {a:.3g}, and its configuration's median {usual_gain:.3g}. Was a setting changed?"
         yield Reason(Kind.NOISE, text)
     if drift > MOST_DRIFT:
-        text = f"Captures lie up to {drift:.1f} pixels from their mean position. Align them before averaging."
+        text = f"Captures lie up to {drift:.1f} pixels from their mean position in y or x. Align them to average."
         yield Reason(Kind.DRIFT, text)
     if abs(bleaching) > _MOST_BLEACHING:
         text = f"The signal {'falls' if bleaching > 0 else 'rises'} by {abs(bleaching):.0%} from first capture to last."

@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
-from matplotlib.image import imsave
+from PIL import Image
 from scipy.ndimage import uniform_filter1d
 
 from fmdscale.kernels.types import Array
@@ -72,8 +72,11 @@ def _bright_window(frame: Array) -> tuple[slice, slice]:
 
 
 def _png(picture: Picture) -> Shown:
-    content = io.BytesIO()
-    imsave(content, picture.values, picture.low, picture.high, picture.colours, format="png", origin="upper")
+    """With a palette, which takes a third of the bytes of colour pixels. Its last entry is for NaN."""
+    levels = np.rint(254 * np.clip((picture.values - picture.low) / (picture.high - picture.low), 0, 1))
+    image, content = Image.fromarray(np.nan_to_num(levels, nan=255).astype(np.uint8)), io.BytesIO()
+    image.putpalette(picture.colours(np.append(np.linspace(0, 1, 255), np.nan), bytes=True)[:, :3].tobytes())
+    image.save(content, "png")
     return Shown(_url("png", content), picture.low, picture.high)
 
 

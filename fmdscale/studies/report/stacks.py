@@ -1,6 +1,6 @@
 """A source's stacks: listing them, pairing them with a result's, and choosing a sample. Nothing here reads a pixel."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -82,7 +82,8 @@ def pair(sources: Sequence[Stack], results: Sequence[Stack], named_after_files: 
     def key(stack: Stack) -> tuple[Any, ...]:
         return stack.shape, *(str(stack.labels.get(dim)) for dim in dims)
 
-    by_key = {key(result): result for result in results}
+    counts = Counter(map(key, results))  # where labels repeat, nothing says which result is whose
+    by_key = {key(result): result for result in results if counts[key(result)] == 1}
     return {source: by_key[key(source)] for source in sources if key(source) in by_key}
 
 
