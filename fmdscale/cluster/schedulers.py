@@ -1,5 +1,6 @@
 """Finding and joining the scheduler. ``distributed`` is imported only where there is a cluster."""
 
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -31,6 +32,10 @@ def current_worker() -> Any:
         return sys.modules["distributed"].get_worker()
     except ValueError:
         return None
+
+
+def is_future(thing: Any) -> bool:
+    return "distributed" in sys.modules and isinstance(thing, sys.modules["distributed"].Future)
 
 
 def own_cores() -> int:
@@ -72,12 +77,13 @@ def join(scheduler: str) -> Iterator[Any]:
     from distributed import Client
 
     is_address = "://" in scheduler or scheduler.rpartition(":")[2].isdigit()
-    try:
-        if not is_address:
-            with open(scheduler):  # distributed would wait for it for ever
-                pass
-        client = Client(timeout=_CONNECT_SECONDS, **{"address" if is_address else "scheduler_file": scheduler})
-    except (OSError, ValueError) as error:
-        raise ClusterError(f"Cannot reach the scheduler {scheduler}: {error}. Check that it is running.") from error
-    with client:
-        yield client
+    # A client that fails to connect leaves itself as dask's scheduler, so the setting is restored here.
+    with dask.config.set(scheduler=dask.config.get("scheduler", None)):
+        try:
+            if not is_address:
+                os.stat(scheduler)  # distributed would wait for the file for ever
+            client = Client(timeout=_CONNECT_SECONDS, **{"address" if is_address else "scheduler_file": scheduler})
+        except (OSError, ValueError) as error:
+            raise ClusterError(f"Cannot reach the scheduler {scheduler}: {error}. Check that it is running.") from error
+        with client:
+            yield client

@@ -10,7 +10,7 @@ from dask.task_spec import Task, TaskRef
 from fmdscale.cluster.graphs import TaskSource, layer_name
 from fmdscale.cluster.placement import gpu_layers
 from fmdscale.cluster.runners import Batch, ClusterRunner, run_locally
-from fmdscale.cluster.schedulers import check_versions, current_client
+from fmdscale.cluster.schedulers import check_versions, current_client, is_future
 from fmdscale.cluster.units import Failure, cut_units
 
 _SMALLEST_BATCH = 256
@@ -54,7 +54,7 @@ class _Submission:
 
     def _plan(self, calls: Sequence[Call], done: Done, own: Collection[Any]) -> Batch:
         def is_persisted(key: Any) -> bool:
-            return isinstance(self.source.listed.get(key), TaskRef) and self.source.listed[key].key == key
+            return self.client is not None and is_future(self.source.listed.get(key))
 
         def is_given(key: Any) -> bool:
             return (layer_name(key) in self.pooled and key not in own) or is_persisted(key)

@@ -160,7 +160,17 @@ class Location:
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         """A negative ``start`` counts from the end."""
-        return self.attempt(lambda: bytes(self.fs.cat_file(self.url, start, stop)))
+        return self.attempt(lambda: self._read(start, stop))
+
+    def _read(self, start: int | None, stop: int | None) -> bytes:
+        try:
+            data = bytes(self.fs.cat_file(self.url, start=start, end=stop))
+        except Exception as error:
+            if "not satisfiable" in str(error).lower():  # the range lies past the file's end
+                return b""
+            raise
+        # A plain web server sends the whole file, whichever part is asked for.
+        return data[start:stop] if stop is not None and len(data) > stop - (start or 0) else data
 
     def read_if_present(self) -> bytes | None:
         try:

@@ -20,7 +20,7 @@ from fmdscale.schema import SERIES_DIMS, describe_stack, stack_dims
 
 FORMAT_VERSION = 1
 OWN_FOLDER = ".fmdscale"
-MANIFEST = f"{OWN_FOLDER}/manifest.npz"
+MANIFEST = f"{OWN_FOLDER}/manifest.zip"
 CLAIM = f"{OWN_FOLDER}/job.json"
 DAMAGE_LIST = f"{OWN_FOLDER}/damaged.txt"
 TURN = f"{OWN_FOLDER}/turn"
@@ -122,18 +122,16 @@ def plain_value(value: Any) -> Any:
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
-    arrays: list[Any] = []
+    entries: dict[str, bytes] = {}
 
     def kept(variable: Any) -> dict[str, Any]:
-        values = variable.values
-        is_text = values.dtype.kind in "OT"
-        arrays.append(np.char.encode(np.array(values.tolist(), str), "utf-8", "surrogateescape") if is_text else values)
-        return {
-            "array": f"arr_{len(arrays) - 1}",
-            "dims": variable.dims,
-            "attrs": variable.attrs,
-            "text": is_text,
-        }
+        values, content = variable.values, io.BytesIO()
+        if is_text := values.dtype.kind in "OTU":  # not as an array, which pads every text to the longest
+            content.write(json.dumps(values.tolist()).encode())
+        else:
+            np.save(content, values, allow_pickle=False)
+        entries[name := f"{len(entries)}.{'json' if is_text else 'npy'}"] = content.getvalue()
+        return {"file": name, "dims": variable.dims, "attrs": variable.attrs}
 
     def described(images: StoredImages) -> dict[str, Any]:
         lineage = images.lineage
@@ -160,10 +158,8 @@ def encode_manifest(manifest: Manifest) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         # Entries carry no date, so equal manifests are equal bytes.
-        archive.writestr(zipfile.ZipInfo("header.json"), header, zipfile.ZIP_DEFLATED)
-        for i, array in enumerate(arrays):
-            np.save(content := io.BytesIO(), array, allow_pickle=False)
-            archive.writestr(zipfile.ZipInfo(f"arr_{i}.npy"), content.getvalue(), zipfile.ZIP_DEFLATED, 1)
+        for name, content in {"header.json": header.encode(), **entries}.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 1)
     return buffer.getvalue()
 
 
@@ -174,9 +170,9 @@ def _decode(data: bytes, root: Location) -> Manifest:
         raise StoreError(f"{root} has format version {header['format']}, which needs a newer fmdscale.")
 
     def restored(entry: dict[str, Any]) -> xr.Variable:
-        values = np.load(io.BytesIO(archive.read(f"{entry['array']}.npy")), allow_pickle=False)
-        if entry["text"]:
-            values = np.array(np.char.decode(values, "utf-8", "surrogateescape").tolist(), object)
+        content = archive.read(entry["file"])
+        is_text = entry["file"].endswith(".json")
+        values = np.array(json.loads(content), object) if is_text else np.load(io.BytesIO(content), allow_pickle=False)
         return xr.Variable(entry["dims"], values, entry["attrs"])
 
     def images(entry: dict[str, Any], group: str) -> StoredImages:

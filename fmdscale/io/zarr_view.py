@@ -4,6 +4,9 @@ import json
 import warnings
 from typing import Any
 
+import numpy as np
+import xarray as xr
+
 from fmdscale import __version__
 from fmdscale.io.lazy import fill_value
 from fmdscale.io.location import Location
@@ -18,14 +21,23 @@ def _jsonable(attrs: dict[Any, Any]) -> dict[str, Any]:
     return dict(json.loads(json.dumps(attrs, default=plain_value)))
 
 
+def _viewed(table: xr.Variable) -> xr.Variable:
+    values = table.values
+    if values.dtype.kind == "O":  # Zarr's text is UTF-8, which a file's name need not be
+        texts = [text.encode(errors="backslashreplace").decode() for text in values.flat]
+        values = np.array(texts, object).reshape(values.shape)
+    return xr.Variable(table.dims, values, _jsonable(table.attrs))
+
+
 def _describe_group(store: Any, path: str, group: Group) -> None:
     import zarr
     from zarr.codecs import BloscCodec, Crc32cCodec
 
-    tables = group.tables.copy()
-    for variable in tables.variables.values():
-        variable.attrs = _jsonable(variable.attrs)
-    tables.attrs = _jsonable(tables.attrs) | {"fmdscale": {"format": FORMAT_VERSION, "version": __version__}}
+    coords, variables = (
+        {name: _viewed(part[name].variable) for name in part} for part in (group.tables.coords, group.tables.data_vars)
+    )
+    tables = xr.Dataset(variables, coords)
+    tables.attrs = _jsonable(group.tables.attrs) | {"fmdscale": {"format": FORMAT_VERSION, "version": __version__}}
     whole = {name: {"chunks": variable.shape} for name, variable in tables.variables.items() if variable.ndim}
     tables.to_zarr(store, group=path or None, mode="a", zarr_format=3, consolidated=False, encoding=whole)
     for images in group.images.values():

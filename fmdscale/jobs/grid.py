@@ -41,7 +41,7 @@ class Grid:
 
     def region(self, dims: Iterable[Hashable]) -> tuple[Any, ...]:
         """The index of the dataset's part in an array of the store's size."""
-        return np.ix_(*(self.positions[dim] for dim in dims))
+        return (*np.ix_(*(self.positions[dim] for dim in dims)), ...)
 
     def blank(self, dims: Iterable[Hashable], dtype: Any) -> xr.Variable:
         """An array of the store's size that holds nothing."""
@@ -50,12 +50,12 @@ class Grid:
 
     def grown(self, old: xr.Variable) -> xr.Variable:
         grown = self.blank(old.dims, old.dtype)
-        grown.values[tuple(map(slice, old.shape))] = old.values
+        grown.data[(*map(slice, old.shape), ...)] = old.values
         grown.attrs = old.attrs
         return grown
 
     def spread(self, given: xr.Variable) -> xr.Variable:
         """The dataset's values at their places in an array of the store's size."""
         spread = self.blank(given.dims, given.dtype)
-        spread.values[self.region(given.dims)] = given.values
+        spread.data[self.region(given.dims)] = given.values
         return spread

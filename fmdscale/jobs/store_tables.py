@@ -31,7 +31,7 @@ def _cells(plan: ShardPlan, stacks: Array, dims: Iterable[Hashable]) -> xr.Varia
 
 
 def _assign(column: xr.Variable, values: Any, where: xr.Variable) -> None:
-    np.copyto(column.values, values, where=where.set_dims(column.sizes).values)
+    np.copyto(column.data, values, where=where.set_dims(column.sizes).values)
 
 
 class Tables:
@@ -112,7 +112,7 @@ class Tables:
     def record(self, block: Block, note: Note) -> None:
         for name, (shape, listed) in note["tables"].items():
             column = self.columns[name]
-            target = column.values[block.region(column.dims)]
+            target = column.data[block.region(column.dims)]
             # The block may have been shorter when it was written, before longer stacks came.
             common: Any = (*(slice(min(sizes)) for sizes in zip(shape, target.shape, strict=True)), ...)
             target[common] = np.array(listed, target.dtype).reshape(shape)[common]
@@ -125,7 +125,7 @@ class Tables:
             where = where & ~(_cells(plan, plan.was_present & ~written, table.dims) & self._known(name))
             if set(table.dims) & set(plan.dims):
                 where = where & (_cells(plan, written, table.dims) | ~_cells(plan, plan.failed, table.dims))
-        _assign(self.columns[name], self.grid.spread(table).values, where)
+        _assign(self.columns[name], self.grid.spread(table).data, where)
 
     def finish(self) -> xr.Dataset:
         carried = {name: plan for plan, tables in self.carried.items() for name in tables}
