@@ -204,3 +204,16 @@ def test_the_fmd_folder_gives_the_main_set_and_the_test_set(data):
     assert test.level.values.tolist() == [1, 2, 4, 8, 16]
     assert_array_equal(scene.raw.sel(level=8)[2], read("test_mix/avg8/TwoPhoton_MICE_3.png"))
     assert_array_equal(scene.reference, read("test_mix/gt/TwoPhoton_MICE_4.png"))
+
+
+def test_a_damaged_companion_is_named_and_not_the_file_that_points_to_it(data, tmp_path, refusal):
+    shutil.copytree(data / "formats/ome-tiff/companion", tmp_path / "set", copy_function=shutil.copyfile)
+    (tmp_path / "set/multifile.companion.ome").write_text("<OME")
+    assert "multifile.companion.ome cannot be read" in refusal(tmp_path / "set/multifile-Z2.ome.tiff")
+
+
+def test_micro_manager_without_ome_xml_follows_its_index(data, tmp_path, opened):
+    original = data / "formats/ome-tiff/181003_multi_pos_time_course_1_MMStack.ome.tif"
+    (path := tmp_path / original.name).write_bytes(original.read_bytes().replace(b"<OME ", b"<--- "))
+    assert_holds(opened(path).raw, "TPYX", tifffile.imread(original))
+    assert opened(path).pixel_size.values == pytest.approx(5.2304, rel=1e-3)

@@ -11,7 +11,7 @@ import numpy as np
 from fmdscale.errors import InputError
 from fmdscale.io.sources.file import SourceFile
 from fmdscale.io.sources.formats.units import micrometres, seconds
-from fmdscale.io.sources.image import COLOURS, Contents, Image, Scale, deferred
+from fmdscale.io.sources.image import Contents, Image, Scale, deferred
 from fmdscale.kernels.types import Array
 
 _IN_FRAME = "CYXS"
@@ -70,6 +70,7 @@ def read(file: SourceFile) -> Contents:
         if (present := document.attributes.sequenceCount) < (expected := math.prod(loops.values())):
             raise ValueError(f"it has {present} of the {expected} frames that its header claims")
         scale, names = _scale_and_names(document)
+        # Colours stay numbered: the library does not say in which order it gives them.
         image = Image(
             deferred(_read_frames, file, tuple(loops.values()), frame),
             "".join(axis if axis in "TZP" else "Q" for axis in loops) + _IN_FRAME,
@@ -77,6 +78,5 @@ def read(file: SourceFile) -> Contents:
             document.dtype,
             scale,
             names,
-            COLOURS[::-1],
         )
     return Contents([image])

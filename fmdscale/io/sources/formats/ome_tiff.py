@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element, fromstring
 import numpy as np
 
 from fmdscale.errors import InputError
-from fmdscale.io.sources.file import SourceFile
+from fmdscale.io.sources.file import SourceFile, reading
 from fmdscale.io.sources.formats.tiff_pages import Page, all_pages, check_whole, colours_of, open_tiff, stack_of
 from fmdscale.io.sources.formats.units import micrometres, seconds
 from fmdscale.io.sources.image import Contents, Image, Scale
@@ -132,7 +132,8 @@ def read_set(file: SourceFile, xml: str | bytes) -> Contents:
     master, root = file, fromstring(xml)
     if (pointer := root.find("{*}BinaryOnly")) is not None:
         master = file.beside(pointer.attrib["MetadataFile"])
-        root = fromstring(_metadata_in(master))
+        with reading(master):
+            root = fromstring(_metadata_in(master))
     members, wells = _Members(master, root), _wells(root)
     contents, used = Contents([]), set()
     for element in root.iterfind("{*}Image"):
