@@ -2,6 +2,7 @@
 
 import json
 
+import imageio.v3 as iio
 import ngff_zarr
 import numpy as np
 import tifffile
@@ -28,6 +29,13 @@ def screen(samples=("A", "B"), captures=3):
 def write_movie(path, frames, axes="TYX"):
     path.parent.mkdir(parents=True, exist_ok=True)
     tifffile.imwrite(path, frames, imagej=True, metadata={"axes": axes})
+    return frames
+
+
+def write_frames(folder, frames):
+    folder.mkdir(parents=True)
+    for i, frame in enumerate(frames):
+        iio.imwrite(folder / f"t{i + 8}.png", frame)
     return frames
 
 

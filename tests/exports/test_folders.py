@@ -9,14 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fmdscale as fs
-from tests.exports.samples import pixels, screen, visible_files, write_movie
-
-
-def write_frames(folder, frames):
-    folder.mkdir(parents=True)
-    for i, frame in enumerate(frames):
-        iio.imwrite(folder / f"t{i + 8}.png", frame)
-    return frames
+from tests.exports.samples import pixels, screen, visible_files, write_frames, write_movie
 
 
 @pytest.mark.parametrize("through_archive", [False, True])
@@ -122,3 +115,20 @@ def test_the_fmd_layout_matches_the_data_sets_own_files(tmp_path, data):
         assert abs(difference).max() <= 1
         assert (difference != 0).mean() < 1 / 16  # only where a mean is exactly a half
     np.testing.assert_array_equal(fs.open_archive(ours).raw, corner.raw)
+
+
+def test_the_fmd_test_set_is_written_as_it_was_read(tmp_path, cli):
+    for i, level in enumerate(["raw", "avg2", "gt"]):
+        (tmp_path / "in/test_mix" / level).mkdir(parents=True)
+        for capture in (1, 2):
+            frame = pixels(4, 6, dtype="uint8", seed=i if level == "gt" else 10 * capture + i)
+            iio.imwrite(tmp_path / f"in/test_mix/{level}/Confocal_FISH_{capture}.png", frame)
+    assert cli("export", tmp_path / "in", tmp_path / "out", "--format", "fmd").error is None
+    assert visible_files(tmp_path / "out") == visible_files(tmp_path / "in")
+    for name in visible_files(tmp_path / "in"):
+        np.testing.assert_array_equal(iio.imread(tmp_path / "out" / name), iio.imread(tmp_path / "in" / name))
+
+
+def test_pixels_that_imagej_lacks_are_mirrored_as_ome_tiff(tmp_path):
+    fs.save(images := screen().astype("float64") / 7, tmp_path / "out")
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out/B.ome.tif"), images[1].values, strict=True)

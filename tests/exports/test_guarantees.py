@@ -12,7 +12,8 @@ import tifffile
 import xarray as xr
 
 import fmdscale as fs
-from tests.exports.samples import faulty, pixels, read_tczyx, screen, visible_files, write_movie
+from fmdscale.jobs.exports import destinations
+from tests.exports.samples import faulty, pixels, read_tczyx, screen, visible_files, write_frames, write_movie
 
 TARGETS = ["out.tif", "out.ome.tif", "out.ome.zarr", "out"]
 
@@ -121,6 +122,25 @@ def test_a_folder_follows_its_source_and_mends_its_files(tmp_path, cli):
     assert "wrote 4 blocks, and kept 1" in cli("export", source, out).err
     for name, frames in movies.items():
         np.testing.assert_array_equal(tifffile.imread(out / name), frames)
+
+
+def test_a_folder_with_half_a_stack_says_so_until_that_is_finished_or_skipped(tmp_path, small_blocks, cli):
+    source, out = tmp_path / "in", tmp_path / "out"
+    for sample in ("s0", "s1"):
+        write_frames(source / sample / "1", pixels(4, 30, 30, dtype="uint8"))
+    content = (source / "s1/1/t10.png").read_bytes()
+    (source / "s1/1/t10.png").write_bytes(content[:200] + bytes(50) + content[250:])
+    assert "t10.png" in cli("export", source, out).error
+    assert cli("export", source, out, "--select", "sample=s0").error is None
+    assert {"UNFINISHED.txt", "s1/1/t8.tif"} <= set(visible_files(out))
+    assert "lacks the stacks that failed: 1" in cli("export", source, out, "--skip-failed").error
+    assert visible_files(out) == sorted(f"s0/1/t{number}.tif" for number in range(8, 12))
+
+
+def test_a_worker_that_cannot_see_the_target_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(destinations.File, "begin", lambda *_: None)  # as if the client's disk were another
+    with pytest.raises(fs.ClusterError, match="shared disk"):
+        fs.save(pixels(5, 6), tmp_path / "out.tif")
 
 
 @pytest.mark.parametrize("target", ["out.tif", "out.ome.zarr"])

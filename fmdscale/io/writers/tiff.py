@@ -34,13 +34,24 @@ class Hyperstack(NamedTuple):
         return self.captures, self.header.planes, len(self.header.channels), *self.header.frame
 
 
-def tiff_type(dtype: np.dtype[Any], ome: bool) -> np.dtype[Any]:
+def _fitting_types(dtype: np.dtype[Any], ome: bool) -> list[str]:
+    is_too_wide = dtype.kind in "iu" and dtype.itemsize == 8  # numpy calls their cast to float64 safe
+    return [name for name in (_OME_TYPES if ome else _IMAGEJ_TYPES) if np.can_cast(dtype, name) and not is_too_wide]
+
+
+def fits_imagej(dtype: np.dtype[Any]) -> bool:
+    return bool(_fitting_types(dtype, ome=False))
+
+
+def tiff_type(header: Header, ome: bool) -> np.dtype[Any]:
     """The narrowest of the format's types that holds every value."""
-    for name in _OME_TYPES if ome else _IMAGEJ_TYPES:
-        if np.can_cast(dtype, name) and not (dtype.kind in "iu" and dtype.itemsize == 8):
-            return np.dtype(name).newbyteorder("<")
-    others = ".zarr" if ome or dtype.name not in _OME_TYPES else ".ome.tif or .zarr"
-    raise InputError(f"{'OME-TIFF' if ome else 'ImageJ'} has no {dtype} pixels. Write {others}, or round (--dtype).")
+    if names := _fitting_types(header.dtype, ome):
+        return np.dtype(names[0]).newbyteorder("<")
+    others = ".ome.tif or .zarr" if _fitting_types(header.dtype, ome=True) else ".zarr"
+    raise InputError(
+        f"{header.name}: {'OME-TIFF' if ome else 'ImageJ'} has no {header.dtype} pixels. "
+        f"Write {others}, or round (--dtype)."
+    )
 
 
 def _text(label: str) -> str:
@@ -88,7 +99,7 @@ def _resolution(header: Header, ome: bool) -> dict[str, Any]:
 def _lay_out(path: Path, stacks: Sequence[Hyperstack], record: Record, ome: bool) -> list[int]:
     """Write all but the pixels, and give the offset of each stack's."""
     text = _RECORD_PREFIX + json.dumps(record, allow_nan=False)
-    types = [tiff_type(stack.header.dtype, ome) for stack in stacks]
+    types = [tiff_type(stack.header, ome) for stack in stacks]
     size = 2 * len(text) + sum(
         math.prod(stack.shape[:3]) * (math.prod(stack.header.frame) * dtype.itemsize + _BYTES_PER_PAGE)
         for stack, dtype in zip(stacks, types, strict=True)
@@ -116,7 +127,7 @@ def write_tiff(path: Path, stacks: Sequence[Hyperstack], record: Record, ome: bo
     offsets = _lay_out(path, stacks, record, ome)
     with path.open("r+b") as file:
         for stack, offset in zip(stacks, offsets, strict=True):
-            dtype = tiff_type(stack.header.dtype, ome)
+            dtype = tiff_type(stack.header, ome)
             for place, frame in stack.frames:
                 file.seek(offset + int(np.ravel_multi_index(place, stack.shape[:3])) * frame.size * dtype.itemsize)
                 file.write(np.ascontiguousarray(frame, dtype).data)

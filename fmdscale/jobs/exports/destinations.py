@@ -79,6 +79,7 @@ class Folder:
         self.listed: dict[str, dict[str, Any]] = {}  # each subject's stamp and paths
         self.outdated: list[dict[str, Any]] = []
         self.former: dict[str, Any] | None = None
+        self.was_unfinished = False
 
     def _read_ledger(self) -> dict[str, Any] | None:
         try:
@@ -142,17 +143,19 @@ class Folder:
 
     def _write_ledger(self) -> None:
         ledger = {"job": self.job, "indexes": self.indexes, "outputs": self.listed}
-        try:
-            (self.work / _LEDGER).write([json.dumps(ledger).encode()], exclusive=self.former is None)
-        except FileExistsError:
-            raise StoreError(
-                f"Another run has just taken {self.root}. Wait for it, or choose another target."
-            ) from None
+        (self.work / _LEDGER).write([json.dumps(ledger).encode()], exclusive=self.former is None)
 
     def begin(self, run: Run) -> None:
         """What is outdated goes before the ledger forgets it."""
+        rival = StoreError(f"Another run has just begun on {self.root}. Run this one again, or choose another target.")
+        if self._read_ledger() != self.former:
+            raise rival
         if self.former is None:
-            self._write_ledger()
+            try:
+                self._write_ledger()
+            except FileExistsError:
+                raise rival from None
+        self.was_unfinished = (self.root / UNFINISHED).exists()
         (self.root / UNFINISHED).write([_WARNING])
         if self.former is not None:
             stamps = {entry["stamp"] for entry in self.outdated}
@@ -167,4 +170,7 @@ class Folder:
         self._remove(path for output in dropped for path in output.paths)
         stamps = {output.stamp for output in run.outputs}
         self._sweep(lambda name: name.partition("-")[0] in stamps and not name.endswith(".json"))
-        (self.root / UNFINISHED).remove()
+        # An earlier run on another selection may have stopped inside a stack.
+        others = (entry["paths"] for entry in self.listed.values() if entry["stamp"] not in stamps)
+        if not (self.was_unfinished and any(0 < len(self.existing(paths)) < len(paths) for paths in others)):
+            (self.root / UNFINISHED).remove()

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from fmdscale.io.lazy import fill_value
-from fmdscale.io.writers.header import Header, Record
+from fmdscale.io.writers.header import Header, Record, without_blanks
 from fmdscale.jobs.exports.pieces import Note, Part, Piece, make_part
 from fmdscale.jobs.summary import captures_of
 from fmdscale.jobs.targets import job_of
@@ -156,15 +156,10 @@ class Field:
     captures: dict[int, int]  # by the position of each channel that it has
 
     @property
-    def view(self) -> str:
-        """What was looked at. FOVs are numbered anew when files are added, so its source counts instead."""
-        source = self.facts.get("source")
-        return describe_stack({"group": self.variable.group, **self.labels} | ({"fov": source} if source else {}))
-
-    @property
     def subject(self) -> str:
-        """A newer result of the same job and subject replaces the old one. That of another channel must not."""
-        return f"{self.view}, channel={'+'.join(self.header.channels)}" if any(self.header.channels) else self.view
+        """What it is a picture of. FOVs are numbered anew when files are added, so its source counts instead."""
+        own = without_blanks({"fov": self.facts.get("source"), "channel": "+".join(self.header.channels)})
+        return describe_stack({"group": self.variable.group} | self.labels | own)
 
     def channel(self, number: int) -> "Field":
         span, header = slice(number, number + 1), self.header

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import imagecodecs
@@ -11,6 +12,7 @@ import xarray as xr
 from fmdscale.cluster.schedulers import own_cores
 from fmdscale.errors import InputError
 from fmdscale.io.location import Location
+from fmdscale.io.sources.catalogue import TEST_SET
 from fmdscale.jobs.exports.fields import Field, Variable
 from fmdscale.jobs.exports.names import marks_apart, safe_name
 from fmdscale.jobs.exports.pieces import Part
@@ -37,27 +39,24 @@ def png_type(images: xr.DataArray, dtype: np.dtype[Any] | None) -> np.dtype[Any]
 def _derived(raw: Variable) -> list[Variable]:
     """The other noise levels and the ground truth, each named as its folder."""
     images, captures = raw.images, raw.images.sizes.get("capture", 1)
-    if others := [str(dim) for dim in images.dims if dim not in (*FOV_DIMS, "channel", "capture", *FRAME_DIMS)]:
-        raise InputError(
-            f"The FMD layout has no place for the dimension {others[0]} of {raw.group}. "
-            "Choose another format, or another group (--group)."
-        )
-    levels = {f"avg{n}": average(images, n, "circular") for n in _LEVELS if n <= captures}
+    if others := [dim for dim in images.dims if dim not in (*FOV_DIMS, "level", "channel", "capture", *FRAME_DIMS)]:
+        raise InputError(f"The FMD layout has no place for the dimension {others[0]}. Choose another format.")
+    levels = {}
+    if "level" not in images.dims:  # the test set brings its own averages
+        levels = {f"avg{n}": average(images, n, "circular") for n in _LEVELS if n <= captures}
+        levels |= {_TRUTH: ground_truth(images)} if captures > 1 else {}
+        if captures < _LEVELS[-1]:
+            note(f"Left out the averages of more than {plural(captures, 'capture')}, since no stack has more.")
     if "reference" in raw.dataset and images.name != "reference":
         levels[_TRUTH] = raw.dataset["reference"]
-    elif captures > 1:
-        levels[_TRUTH] = ground_truth(images)
-    if captures < _LEVELS[-1]:
-        note(f"Left out the averages of more than {plural(captures, 'capture')}, since no stack has more.")
     return [Variable(array.to_dataset(name=name), name, raw.group, raw.dtype) for name, array in levels.items()]
 
 
-def _write_frames(root: Location, paths: Sequence[str], parts: Sequence[Part]) -> Sizes:
-    frames = parts[0].frames()[:, 0]
-    encoded = spread(
-        lambda frame: bytes(imagecodecs.png_encode(np.ascontiguousarray(frame))), list(frames), own_cores()
-    )
-    return store(root, zip(paths, encoded, strict=False))  # padding has a path, but no frame
+def _write_frames(root: Location, paths: Sequence[Sequence[str]], parts: Sequence[Part]) -> Sizes:
+    frames = np.ascontiguousarray(parts[0].frames()[:, 0])
+    encoded = spread(lambda frame: bytes(imagecodecs.png_encode(frame)), list(frames), own_cores())
+    # Padding has paths, but no frames.
+    return store(root, ((path, content) for own, content in zip(paths, encoded, strict=False) for path in own))
 
 
 def _cell(field: Field, channel: str) -> tuple[str, ...]:
@@ -65,28 +64,42 @@ def _cell(field: Field, channel: str) -> tuple[str, ...]:
     return *(str(field.labels.get(dim, "unknown")) for dim in ("modality", "sample")), *filter(None, [channel])
 
 
-def _output(raw: Field, derived: Sequence[Field], folders: dict[tuple[str, ...], str], root: Location) -> Output:
-    steps, paths, captures = [], [], max(raw.captures.values())
-    for field in (raw, *derived):
-        level = "raw" if field is raw else field.variable.images.name
+def _paths(raw: Field, folder: str, cell: str, captures: range) -> list[list[str]]:
+    """For each capture, the files that hold it."""
+    count = max(raw.captures.values())
+    if "level" in raw.place:  # the test set repeats the ground truth for each capture
+        numbers = [range(count)] if folder == _TRUTH else [[capture] for capture in captures]
+        return [[f"{TEST_SET}/{folder}/{cell}_{number + 1}.png" for number in own] for own in numbers]
+    names = [f"avg{count}"] if folder == _TRUTH else [f"{capture:04}" for capture in captures]
+    return [[f"{cell}/{folder}/{safe_name(raw.labels.get('fov', 1))}/{name}.png"] for name in names]
+
+
+def _output(levels: dict[str, Field], cells: dict[tuple[str, ...], str], root: Location) -> Output:
+    steps, paths, raw = [], [], next(iter(levels.values()))
+    for folder, field in levels.items():
         for piece in field.pieces():
-            cell = folders[_cell(field, field.header.channels[piece.channel])]
-            names = [f"avg{captures}"] if level == _TRUTH else [f"{capture:04}" for capture in piece.captures]
-            own = [f"{cell}/{level}/{safe_name(raw.labels.get('fov', 1))}/{name}.png" for name in names]
+            own = _paths(raw, folder, cells[_cell(field, field.header.channels[piece.channel])], piece.captures)
             steps.append(Step(field, [piece], partial(_write_frames, root, own)))
-            paths += own
+            paths += chain.from_iterable(own)
     # The levels share the blocks that they read. In this order each is soon let go.
     return Output(raw.subject, paths, [Bundle(sorted(steps, key=lambda step: step.pieces[0].captures.start))])
 
 
+def _scene(field: Field) -> tuple[Any, ...]:
+    return field.variable.group, *(field.labels.get(dim) for dim in FOV_DIMS)
+
+
 def fmd_outputs(fields: Sequence[Field], root: Location) -> list[Output]:
-    derived: dict[str, list[Field]] = {field.view: [] for field in fields}
-    for variable in dict.fromkeys(field.variable for field in fields):
-        for field in (field for level in _derived(variable) for field in level.fields()):
-            derived.get(field.view, []).append(field)
-    every = [*fields, *(field for levels in derived.values() for field in levels)]
-    cells = list(dict.fromkeys(_cell(field, channel) for field in every for channel in field.header.channels))
-    names = [safe_name("_".join(cell)) for cell in cells]
-    marks = marks_apart(names, list(map(str, cells)))
-    folders = {cell: name + mark for cell, name, mark in zip(cells, names, marks, strict=True)}
-    return [_output(field, derived[field.view], folders, root) for field in fields]
+    scenes: dict[tuple[Any, ...], dict[str, Field]] = {}
+    for field in fields:
+        averaged = field.labels["level"] if "level" in field.place else 1
+        scenes.setdefault(_scene(field), {})["raw" if averaged == 1 else safe_name(f"avg{averaged}")] = field
+    for level in (level for raw in dict.fromkeys(field.variable for field in fields) for level in _derived(raw)):
+        for field in (field for field in level.fields() if _scene(field) in scenes):
+            scenes[_scene(field)][str(level.images.name)] = field
+    every = (field for levels in scenes.values() for field in levels.values())
+    keys = list(dict.fromkeys(_cell(field, channel) for field in every for channel in field.header.channels))
+    names = [safe_name("_".join(key)) for key in keys]
+    marks = marks_apart(names, list(map(str, keys)))
+    cells = {key: name + mark for key, name, mark in zip(keys, names, marks, strict=True)}
+    return [_output(levels, cells, root) for levels in scenes.values()]

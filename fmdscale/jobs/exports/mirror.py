@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-import numpy as np
-
 from fmdscale.io.location import Location
+from fmdscale.io.writers.tiff import fits_imagej
 from fmdscale.jobs.exports.destinations import Folder
 from fmdscale.jobs.exports.fields import Field
-from fmdscale.jobs.exports.names import clashing, label_name, marks_apart, split_suffix
+from fmdscale.jobs.exports.names import flat_name, label_name, marks_apart, split_suffix
 from fmdscale.jobs.exports.plan import Bundle, Output, stamp_of
 from fmdscale.jobs.exports.source_files import with_files
 from fmdscale.jobs.exports.tiff_files import TiffFile, TiffPacker, tiff_bundle
@@ -28,16 +27,24 @@ def _names(field: Field, files: Sequence[str], one_per_capture: bool) -> list[Na
     return [(stem + mark, suffix) for stem, suffix in map(split_suffix, files)]
 
 
-def _tiff_suffix(suffix: str, flavour: str | None) -> str:
-    if flavour is None and suffix.lower().endswith((".tif", ".tiff")):
+def _tiff_suffix(field: Field, suffix: str, flavour: str | None) -> str:
+    if flavour or not fits_imagej(field.header.dtype):
+        return f".{flavour or 'ome.tif'}"
+    if suffix.lower().endswith((".tif", ".tiff")):
         return suffix
-    return f".{flavour or ('ome.tif' if '.ome' in suffix.lower() else 'tif')}"
+    return ".ome.tif" if ".ome" in suffix.lower() else ".tif"
 
 
 def _paths(fields: Sequence[Field], names: list[list[Name]]) -> list[list[str]]:
-    # The series of one file, and files that differ only in their format, are told apart by their FOV.
-    for i in np.flatnonzero(clashing([list(map("".join, own)) for own in names])).tolist():
-        names[i] = [(f"{stem}_{label_name('fov', fields[i].labels.get('fov', ''))}", end) for stem, end in names[i]]
+    # The series or wells of one file, and files that differ only in their format, are told apart by their labels.
+    sharing: dict[Name, list[int]] = {}
+    for i, own in enumerate(names):
+        sharing.setdefault(own[0], []).append(i)
+    for members in (members for members in sharing.values() if len(members) > 1):
+        dims = ["sample", "fov"] if len({fields[i].labels.get("sample") for i in members}) > 1 else ["fov"]
+        for i in members:
+            mark = flat_name({dim: fields[i].labels[dim] for dim in dims if dim in fields[i].labels})
+            names[i] = [(f"{stem}_{mark}", suffix) for stem, suffix in names[i]]
     subjects = [f"{field.subject} {i}" for field, own in zip(fields, names, strict=True) for i in range(len(own))]
     marks = iter(marks_apart(["".join(name) for own in names for name in own], subjects))
     return [[stem + next(marks) + suffix for stem, suffix in own] for own in names]
@@ -55,7 +62,7 @@ def _bundles(field: Field, paths: Sequence[str], root: Location, work: Location)
 def mirror_outputs(fields: Sequence[Field], folder: Folder, flavour: str | None) -> list[Output]:
     """``flavour`` is ``tif`` or ``ome.tif``. Without one, each file follows its source."""
     cuts = [cut for field in fields for cut in with_files(field)]
-    names = [[(stem, _tiff_suffix(suffix, flavour)) for stem, suffix in _names(*cut)] for cut in cuts]
+    names = [[(stem, _tiff_suffix(cut[0], suffix, flavour)) for stem, suffix in _names(*cut)] for cut in cuts]
     fields = [field for field, *_ in cuts]
     return [
         Output(field.subject, paths, list(_bundles(field, paths, folder.root, folder.work)))

@@ -44,7 +44,9 @@ def _may_be_cut(field: Field, files: Sequence[str]) -> bool:
     }
     may_be_planes = "Z" in field.header.axes and len(files) % field.header.planes == 0
     is_selection = any(step["operation"] == "select" for step in field.header.record["recipe"])
-    return is_whole and not may_be_planes and not is_selection
+    # The files of an OME set are one image by their metadata, and no longer would be.
+    is_set = ".ome." in files[0].lower() and "*" not in field.facts.get("source", "")
+    return is_whole and not (may_be_planes or is_selection or is_set)
 
 
 def with_files(field: Field) -> list[tuple[Field, Sequence[str], bool]]:
@@ -57,6 +59,4 @@ def with_files(field: Field) -> list[tuple[Field, Sequence[str], bool]]:
     for way in ways:
         if all(len(own) == captures for own in way) and len({own[0] for own in way}) == len(way):
             return [(field.channel(i), own, True) for i, own in enumerate(way)]
-    # The members of a multi-file set need not be named as their channels are.
-    may_be_channels = ways or (len(channels) > 1 and "*" not in field.facts.get("source", ""))
-    return [(field, files, len(files) == captures and not may_be_channels)]
+    return [(field, files, len(files) == captures and not ways)]

@@ -124,7 +124,7 @@ def _pack_staged(packer: TiffPacker, parts: Sequence[Part]) -> Sizes:
 def tiff_bundle(pieces: Sequence[tuple[Field, Piece]], packer: TiffPacker) -> Bundle:
     fields = list(dict.fromkeys(field for field, _ in pieces))
     for field in fields:
-        tiff_type(field.header.dtype, is_ome(packer.files[0].location.name))  # refused before any work
+        tiff_type(field.header, is_ome(packer.files[0].location.name))  # refused before any work
     pixels = sum(piece.pixels for _, piece in pieces)
     if len(pieces) == 1 or (len(fields) == 1 and pixels <= _MOST_PIXELS_IN_ONE_TASK):
         return Bundle([Step(fields[0], [piece for _, piece in pieces], packer)])
