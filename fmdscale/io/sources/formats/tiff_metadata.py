@@ -28,8 +28,11 @@ def scale_of(tiff: Any) -> Scale:
         x, y, z = (micrometres(lsm[f"VoxelSize{axis}"], "m") for axis in "XYZ")
         return Scale(x, y, z, seconds(lsm.get("TimeIntervall")))
     page, imagej, summary = tiff.pages.first, tiff.imagej_metadata or {}, _summary(tiff)
-    unit = imagej.get("unit") or _RESOLUTION_UNITS.get(page.tags.valueof("ResolutionUnit", 2))
-    x, y = _pixel_length(page, "XResolution", unit), _pixel_length(page, "YResolution", imagej.get("yunit", unit))
+    tagged = _RESOLUTION_UNITS.get(page.tags.valueof("ResolutionUnit", 2))
+    unit = imagej.get("unit") or tagged
+    # Micro-Manager counts pixels per centimetre, and tells ImageJ to show micrometres.
+    across = "cm" if tagged == "cm" and unit == "um" else unit
+    x, y = _pixel_length(page, "XResolution", across), _pixel_length(page, "YResolution", imagej.get("yunit", across))
     if summary:
         return Scale(x, y, micrometres(summary.get("z-step_um")), seconds(summary.get("Interval_ms"), "ms"))
     z = micrometres(imagej.get("spacing"), imagej.get("zunit", unit))
