@@ -74,7 +74,7 @@ class Variable:
         self.lazy = {
             key: table.chunk({dim: self.block.get(str(dim), -1) for dim in table.dims})
             for key, table in fitting.items()
-            if table.chunks is not None
+            if table.chunks is not None and key not in _FACTS
         }
         self.filled = {
             key: xr.Variable(table.dims, np.full(table.shape, fill_value(table.dtype), table.dtype), table.attrs)

@@ -75,7 +75,8 @@ def _paths(raw: Field, folder: str, cell: str, captures: range) -> list[list[str
 
 
 def _output(levels: dict[str, Field], cells: dict[tuple[str, ...], str], root: Location) -> Output:
-    steps, paths, raw = [], [], next(iter(levels.values()))
+    raw, steps = next(iter(levels.values())), []
+    paths: list[str] = []
     for folder, field in levels.items():
         for piece in field.pieces():
             own = _paths(raw, folder, cells[_cell(field, field.header.channels[piece.channel])], piece.captures)
