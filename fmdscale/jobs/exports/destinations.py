@@ -9,6 +9,7 @@ from typing import Any
 
 from fmdscale.errors import InputError, StoreError
 from fmdscale.io.location import Location
+from fmdscale.io.sources.listing import EXPORT_WORK, UNFINISHED
 from fmdscale.io.writers.tiff import read_record
 from fmdscale.jobs.exports.names import clashing
 from fmdscale.jobs.exports.pieces import Note
@@ -16,9 +17,6 @@ from fmdscale.jobs.exports.plan import Output
 from fmdscale.jobs.exports.runner import READING_THREADS, Run
 from fmdscale.kernels.threads import spread
 
-UNFINISHED = "UNFINISHED.txt"
-
-_WORK = ".fmdscale-export"
 _LEDGER = "ledger.json"
 _WARNING = b"fmdscale has not finished this folder, so files are missing. Run the same command again: it resumes.\n"
 
@@ -38,7 +36,7 @@ class File:
 
     def __init__(self, target: Location, overwrite: bool) -> None:
         self.target, self.overwrite = target, overwrite
-        self.work = target.parent / f".{target.name[:100]}{_WORK}"
+        self.work = target.parent / f".{target.name[:100]}{EXPORT_WORK}"
 
     def inspect(self, outputs: Sequence[Output]) -> Run:
         """What is left to do. Writes nothing."""
@@ -75,7 +73,7 @@ class Folder:
 
     def __init__(self, root: Location, job: str, overwrite: bool) -> None:
         self.root, self.job, self.overwrite = root, job, overwrite
-        self.work = root / _WORK
+        self.work = root / EXPORT_WORK
         self.listed: dict[str, dict[str, Any]] = {}  # each subject's stamp and paths
         self.outdated: list[dict[str, Any]] = []
         self.former: dict[str, Any] | None = None
@@ -121,7 +119,7 @@ class Folder:
         self.former, run = self._read_ledger(), Run(outputs, self.root, self.work)
         if self.former is not None:
             self._merge_ledger(self.former, outputs)
-        elif self.root.is_file() or set(self.root.entries()) - {_WORK}:
+        elif self.root.is_file() or set(self.root.entries()) - {EXPORT_WORK}:
             raise _not_ours(self.root)
         self.listed |= {output.subject: {"stamp": output.stamp, "paths": output.paths} for output in outputs}
         if self.former is not None and not self.overwrite:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from fmdscale.io.location import Location
+from fmdscale.io.sources.listing import UNFINISHED
 from fmdscale.io.writers.ome_zarr import DOCUMENT, SERIES_GROUP, Pyramid, collection_documents
-from fmdscale.jobs.exports.destinations import UNFINISHED, Folder
+from fmdscale.jobs.exports.destinations import Folder
 from fmdscale.jobs.exports.fields import Field
 from fmdscale.jobs.exports.names import flat_name, marks_apart
 from fmdscale.jobs.exports.pieces import Part, count_captures, record_of
