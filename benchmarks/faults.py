@@ -70,7 +70,7 @@ class Trial:
         run("denoise", self.source, self.target)
         now = self.shards()
         again = sum(now[name] != written for name, written in finished.items())
-        same = fs.open_archive(self.target).compute().identical(self.clean)
+        same = fs.open_archive(self.target).compute().equals(self.clean)
         same &= xr.open_zarr(self.target).denoised.variable.equals(self.clean.denoised.variable)
         print(f"{fault}: {len(finished)} of {len(now)} shards were finished, {again} redone; same pixels: {same}")
         if again or not same:

@@ -215,10 +215,17 @@ class Location:
             self.attempt(lambda: self._write_local(parts, exclusive))
             return
         content = b"".join(parts)
+        self.attempt(lambda: self._write_remote(content, exclusive))
+
+    def _write_remote(self, content: bytes, exclusive: bool) -> None:
         try:
-            self.attempt(lambda: self.fs.pipe_file(self.url, content, mode="create" if exclusive else "overwrite"))
+            self.fs.pipe_file(self.url, content, mode="create" if exclusive else "overwrite")
         except FileNotFoundError:
             raise StoreError(f"{self}: its bucket does not exist. Create the bucket first") from None
+        except OSError:
+            if exclusive and self.fs.exists(self.url):  # servers word this refusal in different ways
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(self)) from None
+            raise
 
     def _write_local(self, parts: Iterable[bytes], exclusive: bool) -> None:
         temporary, was_written = self.temporary(), False

@@ -46,6 +46,11 @@ def test_a_part_is_read_rightly_from_a_server_that_ignores_ranges(web, tmp_path)
     assert (location.Location.of(web.url).parent / "digits").read(3, 6) == b"345"
 
 
+def test_one_image_file_is_read_on_the_web(web):
+    url = web.url.replace("a.zarr", "files/Confocal_B/raw/2/frame0001.png")
+    assert (fs.open_archive(url).raw.squeeze().values == web.stacks["B", 2][1]).all()
+
+
 def test_the_web_is_read_only(web):
     with pytest.raises(fs.InputError, match="read-only"):
         fs.save(fs.simulate(), web.url.replace("a.zarr", "b.zarr"))

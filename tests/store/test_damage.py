@@ -41,8 +41,9 @@ def test_a_damaged_shard_is_named_found_and_mended_alone(lab, problem):
     assert_holds(plain(lab.archive).raw, lab.stacks)
 
 
-def test_plain_xarray_also_notices_a_flipped_bit(lab):
-    flip_bit(shards(lab.archive)[0], 60)
+@pytest.mark.parametrize("problem", ["corrupt", "truncated"])
+def test_plain_xarray_also_notices_a_flipped_bit_or_a_truncation(lab, problem):
+    HARMS[problem](shards(lab.archive)[0], None)
     with pytest.raises(ValueError, match="checksum"):
         plain(lab.archive)
 

@@ -23,6 +23,7 @@ def test_plain_xarray_shows_the_six_dimensions_and_exact_pixels(lab):
     assert stored.raw.dtype == np.uint8
     assert_holds(stored.raw, lab.stacks)
     assert stored.captures.values.tolist() == [[[5, 3], [0, 4]]]
+    assert_holds(stored.raw.where(stored.capture < stored.captures), lab.stacks)
 
 
 @pytest.mark.parametrize("masked", [True, False])
