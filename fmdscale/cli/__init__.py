@@ -1,13 +1,12 @@
 """The command line. Modules here import the rest of the package only when a command runs."""
 
-import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, Parameter
 
 from fmdscale import __version__
-from fmdscale.cli import average, benchmark, demo, denoise, info, ingest, noise, verify
+from fmdscale.cli import average, benchmark, demo, denoise, export, info, ingest, noise, report, train, verify
 from fmdscale.errors import FmdscaleError
 
 app = App(
@@ -17,7 +16,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     help_format="plaintext",
 )
-_COMMANDS = (
+_COMMANDS: tuple[Callable[..., None], ...] = (
     demo.demo,
     denoise.denoise,
     ingest.ingest,
@@ -25,6 +24,9 @@ _COMMANDS = (
     noise.noise,
     average.average,
     benchmark.benchmark,
+    train.train,
+    report.report,
+    export.export,
     verify.verify,
 )
 for _position, _command in enumerate(_COMMANDS):
@@ -32,7 +34,6 @@ for _position, _command in enumerate(_COMMANDS):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # what matters in a file is raised as an error
     try:
         app(arguments, result_action="return_none")
     except FmdscaleError as error:

@@ -68,9 +68,7 @@ def benchmark(
             if dim not in ("modality", "sample", "fov", "channel")
             or not all(dim in group.dims for group in groups.values())
         ]:
-            raise InputError(
-                f"Cannot split the scores by {unknown[0]!r}. Choose from modality, sample, fov and, if there are any, channel."
-            )
+            raise InputError(f"Cannot split the scores by {unknown[0]!r}. Choose from: modality, sample, fov, channel.")
         scores = study.benchmark(
             groups,
             listed(methods),

@@ -62,10 +62,11 @@ def denoise(
         weights: For a network: its weights file.
     """
     from fmdscale.jobs.summary import main_images
+    from fmdscale.ops.methods import options_of
     from fmdscale.studies.self_check import checked_result
 
     given = options.given() | ({} if weights is None else {"weights": weights})
-    with running.session():
+    with running.session(gpus="device" in options_of(method) and options.device in (None, "cuda")):
         results = {
             name: checked_result(main_images(dataset), method, _noise_model(noise, dataset, pooling), **given)
             for name, dataset in reading.open(source).items()

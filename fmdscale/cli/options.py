@@ -51,7 +51,8 @@ class Running:
     """Without a scheduler, how many cores to use. By default, all that the process may."""
 
     @contextmanager
-    def session(self) -> Iterator[ExitStack]:
+    def session(self, gpus: bool = False) -> Iterator[None]:
+        """With ``gpus``, a machine that has several gets a worker for each. A lone GPU is this process's."""
         import dask.threaded
 
         from fmdscale.cluster.schedulers import join
@@ -61,8 +62,14 @@ class Running:
         here = {"scheduler": dask.config.get("scheduler", None) or dask.threaded.get, "num_workers": self.cores}
         with ExitStack() as stack:
             stack.enter_context(join(self.scheduler) if self.scheduler else dask.config.set(here))
+            if gpus and not self.scheduler:
+                from fmdscale.cluster.embedded import gpu_cluster
+                from fmdscale.nets.devices import visible_gpus
+
+                if len(visible_gpus()) > 1:
+                    stack.enter_context(gpu_cluster())
             stack.enter_context(watched_by(stack.enter_context(progress_display())))
-            yield stack
+            yield
 
 
 @Parameter(name="*", group="Writing the target")

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from dask.highlevelgraph import HighLevelGraph
 
-from fmdscale.cluster.schedulers import current_worker, patience
+from fmdscale.cluster.schedulers import current_client, current_worker, patience
 from fmdscale.errors import ClusterError
 
 Result = TypeVar("Result")
@@ -26,6 +26,16 @@ def gpu_resources() -> dict[str, float]:
 def has_gpu_worker(client: Any) -> bool:
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
     return any(worker["resources"].get(GPU) for worker in workers)
+
+
+def cluster_has_gpu() -> bool:
+    return has_gpu_worker(current_client())
+
+
+def may_use_gpu() -> bool:
+    """A worker without the resource leaves its machine's GPUs to those that have it."""
+    worker = current_worker()
+    return worker is None or bool(worker.state.total_resources.get(GPU))
 
 
 def require_gpu_worker(client: Any) -> None:
@@ -53,8 +63,7 @@ def gpu_layers(graph: HighLevelGraph, client: Any) -> set[str]:
 
 def on_gpu_worker(function: Callable[..., Result], *arguments: Any) -> Result:
     """Call it here, unless this is a worker without a GPU."""
-    worker = current_worker()
-    if worker is None or worker.state.total_resources.get(GPU):
+    if may_use_gpu():
         return function(*arguments)
     from distributed import worker_client
 

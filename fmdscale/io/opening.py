@@ -1,6 +1,7 @@
 """Opening an archive, or image files as if they were one."""
 
 import logging
+from collections.abc import Mapping
 
 import xarray as xr
 
@@ -10,6 +11,8 @@ from fmdscale.io.location import Location, Source
 from fmdscale.io.manifest import CLAIM, Manifest, read_manifest
 from fmdscale.io.sources.datasets import open_catalogue
 from fmdscale.io.sources.discovery import discover
+
+Data = Source | xr.DataArray | xr.Dataset | Mapping[str, xr.Dataset]
 
 
 def is_store(location: Location) -> bool:
@@ -36,6 +39,13 @@ def open_groups(
     if pattern or axes:
         raise InputError(f"{root} is an archive, whose axes are fixed: `pattern` and `axes` apply to image files.")
     return open_store(root, finished_manifest(root), masked)
+
+
+def groups_of(source: Data) -> Mapping[str, xr.Dataset]:
+    """A source's datasets, whether it is a path or is open already."""
+    if isinstance(source, xr.DataArray | xr.Dataset):
+        return {"main": source.to_dataset(name="raw") if isinstance(source, xr.DataArray) else source}
+    return dict(source) if isinstance(source, Mapping) else open_groups(source)  # type: ignore[arg-type]
 
 
 def choose_group(groups: dict[str, xr.Dataset], group: str | None, source: Source) -> xr.Dataset:

@@ -13,6 +13,7 @@ from fmdscale.kernels.transforms import BLOCK
 from fmdscale.schema import SPECTRUM_DIMS, describe_stack
 
 _FORMAT = "fmdscale noise model 1"
+_ONE_FOR_ALL = "For one that holds for all, calibrate with --select or --by."
 _SHAPES = {"a": (), "b": (), "offset": (), "spectrum": (BLOCK, BLOCK)}
 
 
@@ -57,9 +58,7 @@ def read_calibration(source: Source, images: xr.DataArray) -> xr.Dataset:
         tuple(entry["labels"].get(dim) for dim in dims): model for entry, model in zip(entries, models, strict=True)
     }
     if len(by_labels) < len(entries) or set(dims) - set(images.dims):
-        raise InputError(
-            f"{file} holds several models, and the images' labels cannot choose among them. Calibrate with --select or --by."
-        )
+        raise InputError(f"{file} holds several models that the images' labels do not tell apart. {_ONE_FOR_ALL}")
     present = captures_of(images) > 0
     present = (
         present.any([dim for dim in present.dims if dim not in dims])
@@ -70,9 +69,7 @@ def read_calibration(source: Source, images: xr.DataArray) -> xr.Dataset:
     for place in map(tuple, np.argwhere(present.values)):
         labels = {dim: present[dim].values.tolist()[at] for dim, at in zip(dims, place, strict=True)}
         if (model := by_labels.get(tuple(labels.values()))) is None:
-            raise InputError(
-                f"{file} has no model for {describe_stack(labels)}. Calibrate with --select or --by, for one that holds for all."
-            )
+            raise InputError(f"{file} has no model for {describe_stack(labels)}. {_ONE_FOR_ALL}")
         for name in _SHAPES:
             values[name][place] = model[name]
     variables = {name: ((*dims, *(SPECTRUM_DIMS if _SHAPES[name] else ())), array) for name, array in values.items()}

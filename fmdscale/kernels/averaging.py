@@ -44,7 +44,7 @@ def _fill(frames: Array, windows: Array, own: Array, out: Floats) -> None:
 
 def _windows(wanted: Array, n: int, mode: str, length: int) -> Array:
     starts = {"centered": np.clip(wanted - n // 2, 0, length - n), "circular": wanted, "bin": wanted * n}[mode]
-    return np.add.outer(starts, np.arange(n)) % length
+    return np.asarray(np.add.outer(starts, np.arange(n)) % length)
 
 
 def captures_needed(wanted: Array, n: int, mode: str, count: int) -> Array:

@@ -1,4 +1,4 @@
-"""Giving a denoised frame back its local brightness.
+"""Keeping a denoised frame true to its measurements.
 
 Real variance is not exactly linear in the mean, so the VST leaves a bias of a percent or two. What
 a denoiser removes should have no coarse structure: any that it has is added back.
@@ -7,9 +7,26 @@ a denoiser removes should have no coarse structure: any that it has is added bac
 import numpy as np
 
 from fmdscale.kernels.jit import kernel
-from fmdscale.kernels.types import Array, Floats
+from fmdscale.kernels.noise_model import NoiseModel
+from fmdscale.kernels.types import Array, Floats, as_floats
 
 _CELL = 16
+_MOST_DEVIATIONS = np.float32(6)
+
+
+@kernel
+def _limit(noisy: Floats, denoised: Floats, a: np.float32, b: np.float32) -> Floats:
+    for i in range(len(noisy)):
+        most = _MOST_DEVIATIONS * np.sqrt(max(a * max(noisy[i], denoised[i]) + b, np.float32(0)) + a * a)
+        change = denoised[i] - noisy[i]
+        denoised[i] = noisy[i] + np.copysign(most, change) if abs(change) > most else denoised[i]
+    return denoised
+
+
+def within_noise(noisy: Floats, denoised: Floats, noise: NoiseModel) -> Floats:
+    """No pixel moves by more than noise could have moved it, however little a method expects its contrast."""
+    flat = _limit(as_floats(noisy).ravel(), as_floats(denoised).ravel(), np.float32(noise.a), np.float32(noise.b))
+    return flat.reshape(noisy.shape)
 
 
 @kernel

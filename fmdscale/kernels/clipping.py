@@ -25,7 +25,7 @@ def _next_value(pixels: Floats, sign: np.float32, bound: np.float32) -> np.float
 @kernel
 def _extremes(pixels: Floats, sign: np.float32) -> tuple[float, Array]:
     """The last finite value in this direction, and how often it and the two before it occur."""
-    counts, bound, end = np.zeros(3, np.int64), np.float32(np.inf), 0.0
+    counts, bound, end = np.zeros(3, np.int64), np.float32(np.inf), np.float32(0)
     for rank in range(3):
         bound = _next_value(pixels, sign, bound)
         end = end if rank else sign * bound
@@ -33,7 +33,7 @@ def _extremes(pixels: Floats, sign: np.float32) -> tuple[float, Array]:
         for i in range(len(pixels)):
             count += pixels[i] == value
         counts[rank] = count
-    return end, counts
+    return float(end), counts
 
 
 def clipping_limits(frames: Array) -> tuple[float, float]:

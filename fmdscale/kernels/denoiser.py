@@ -1,13 +1,26 @@
 """What a denoising method declares. A method is a frozen dataclass whose fields are its options."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Any, Protocol
+
+import numpy as np
 
 from fmdscale.kernels.noise_model import NoiseModel
 from fmdscale.kernels.types import Array, Floats
 from fmdscale.kernels.vst import anscombe, inverse_anscombe
+
+
+class Prior(Protocol):
+    """Learned tables, which are read where they are used."""
+
+    @property
+    def sha256(self) -> str: ...
+
+    def __hash__(self) -> int: ...
+
+    def tables(self) -> Mapping[str, Array]: ...
 
 
 class Denoiser(ABC):
@@ -15,7 +28,7 @@ class Denoiser(ABC):
 
     multiple = 1  # tiles start at, and are padded to, multiples of this
     largest_tile = 2048
-    batch = 1  # frames given to `denoise_batch` at once
+    splits_over_cores = True  # a lone frame is cut into a tile for each core
     blind = False  # True for a method that takes no noise model, and whose mean is left as it is
     needs_gpu = False
 
@@ -23,6 +36,13 @@ class Denoiser(ABC):
     @abstractmethod
     def reach(self) -> int:
         """How far away an input pixel can change an output pixel."""
+
+    def batch_size(self, pixels: int) -> int:
+        """How many frames of this size `denoise_batch` takes at once."""
+        return 1
+
+    def check_input(self, dtype: np.dtype[Any]) -> None:  # noqa: B027
+        """Refuse pixels of a type that the method cannot take."""
 
     def to_domain(self, pixels: Floats, noise: NoiseModel) -> Floats:
         """Map each pixel alone. By default, to noise of unit variance."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fmdscale.kernels.brightness import restore_brightness
+from fmdscale.kernels.brightness import restore_brightness, within_noise
 from fmdscale.kernels.denoiser import Denoiser
 from fmdscale.kernels.holes import fill_holes, find_holes, has_holes, least_possible
 from fmdscale.kernels.noise_model import NoiseModel
@@ -44,7 +44,10 @@ class _Frame:
         return as_floats(self.denoiser.to_domain(tile, self.noise))
 
     def write(self, out: Floats, tile: Tile, values: Floats) -> None:
-        out[tile.write] = self.denoiser.from_domain(values[tile.keep], self.noise)
+        denoised = self.denoiser.from_domain(values[tile.keep], self.noise)
+        out[tile.write] = (
+            denoised if self.denoiser.blind else within_noise(self.pixels[tile.write], denoised, self.noise)
+        )
         if self.holed:
             out[tile.write][find_holes(self.pixels[tile.write], self.least)] = np.nan
 
@@ -85,7 +88,7 @@ def denoise_frames(
         for (frame, result, _), values in zip(work, outputs, strict=True):
             frame.write(result, tile, values)
 
-    cores = 1 if denoiser.needs_gpu else share()
+    cores = share() if denoiser.splits_over_cores else 1
     tiles = cut_tiles(frames[0].shape, denoiser.reach, denoiser.multiple, denoiser.largest_tile, cores)
     spread(denoise_tile, tiles)
     for frame, result, _ in work:

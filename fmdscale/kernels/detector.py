@@ -26,7 +26,7 @@ class Detector:
         """A filter of unit energy that gives the correlation."""
         rho = self.correlation
         side = rho / (1 + math.sqrt(1 - 2 * rho**2))
-        return np.array([side, 1, side]) / math.sqrt(1 + 2 * side**2)
+        return np.asarray(np.array([side, 1, side]) / math.sqrt(1 + 2 * side**2))
 
     @property
     def noise(self) -> NoiseModel:

@@ -16,7 +16,8 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {
 _CPU = [os.environ.get(f"NUMBA_CPU_{part}") for part in ("NAME", "FEATURES")]
 _CPU += [llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features().flatten()]
 _SHARED_SOURCE = b"".join(
-    Path(__file__).with_name(name).read_bytes() for name in ("jit.py", "simd.py", "transforms.py")
+    (Path(__file__).parent / name).read_bytes()
+    for name in ("jit.py", "simd.py", "transforms.py", "denoisers/patches.py")
 )
 _BUILD = hashlib.sha256(_SHARED_SOURCE + repr(_CPU).encode()).hexdigest()[:8]
 
@@ -34,4 +35,5 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compile a stage of a kernel into its caller, so that its vectors stay in registers."""
-    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))

@@ -53,6 +53,13 @@ def neighbour_correlation(spectrum: Array) -> Array:
     return np.asarray(np.round(covariance[..., 1] / covariance[..., 0], 12) + 0.0)
 
 
+def patch_covariance(spectrum: Array, side: int = BLOCK) -> Array:
+    """The noise's covariance between the pixels of a square patch, of side 8 or less."""
+    inner = DCT[:, (BLOCK - side) // 2 :][:, :side]
+    basis = np.kron(inner, inner)
+    return np.asarray(np.einsum("k,ki,kj->ij", spectrum.ravel(), basis, basis, optimize=False))
+
+
 def in_basis(spectrum: Array, basis: Array) -> Array:
     """The variances of the coefficients of another separable 8x8 transform."""
     share = (basis @ DCT.T) ** 2

@@ -1,6 +1,5 @@
 """Sub-pixel translation between frames, from the peak of their band-passed cross-correlation."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from fmdscale.kernels.filters import filter_valid
 from fmdscale.kernels.types import Array, as_floats
 
 # Frames are halved first. That is four times less work, and the finest scale is mostly noise.
-_BINOMIAL = np.array([1, 5, 10, 10, 5, 1], np.float32) / 32
+_BINOMIAL = as_floats(np.array([1, 5, 10, 10, 5, 1]) / 32)
 _LARGEST_SIDE = 1024
 _SMALLEST_SIDE = 32
 _SIGNIFICANT = 5.5
@@ -27,9 +26,9 @@ class _Grid(NamedTuple):
 
 
 class Template(NamedTuple):
-    """Some captures' spectra, and each moved to where the first is."""
+    """Some captures at half size, and the spectrum of each, moved to where the first is."""
 
-    spectra: list[Array]
+    frames: list[Array]
     aligned: list[Array]
     total: Array
 
@@ -48,8 +47,8 @@ def _grid(frame_shape: tuple[int, ...]) -> _Grid:
     return _Grid(shape, np.outer(*ramps).astype(np.float32), along_y, along_x, weight.astype(np.float32))
 
 
-def _spectrum(frame: Array) -> Array | None:
-    """Of a large frame's middle. None for a frame that is tiny, blank or absent."""
+def _halved(frame: Array) -> Array | None:
+    """Less its mean, and of a large frame only the middle. None for a frame that is tiny, blank or absent."""
     if min(frame.shape) < _SMALLEST_SIDE:
         return None
     starts = [max(size - _LARGEST_SIDE, 0) // 2 for size in frame.shape]
@@ -58,8 +57,11 @@ def _spectrum(frame: Array) -> Array | None:
     values = small if known.all() else small[known]
     if values.size == 0 or values.min() == values.max():
         return None
-    grid = _grid(frame.shape)
-    return np.asarray(fft.rfft2(np.where(known, small - values.mean(), np.float32(0)) * grid.window, grid.shape))
+    return np.where(known, small - values.mean(), np.float32(0))
+
+
+def _spectrum(small: Array, grid: _Grid) -> Array:
+    return np.asarray(fft.rfft2(small * grid.window, grid.shape))
 
 
 def _phases(grid: _Grid, shift: Array) -> tuple[Array, Array]:
@@ -93,33 +95,42 @@ def _locate(spectrum: Array, target: Array, grid: _Grid) -> Array:
         if d[2, 0] >= 0 or np.linalg.det(hessian) <= 0:
             break
         shift -= np.clip(np.linalg.solve(hessian, [d[1, 0], d[0, 1]]), -0.6, 0.6)
-    return shift
+    return np.asarray(shift)
 
 
-def make_template(frames: Sequence[Array] | Array) -> Template:
-    spectra = [spectrum for spectrum in map(_spectrum, frames) if spectrum is not None]
-    aligned = spectra[:1]
-    for spectrum in spectra[1:]:
+def _register(small: Array, target: Array, grid: _Grid) -> tuple[Array, Array]:
+    """The shift, and the spectrum with it undone.
+
+    The window stays put while the scene moves, which shortens a shift by a few percent. So a large
+    one is undone in whole pixels, and the rest found again.
+    """
+    whole, spectrum = np.zeros(2), _spectrum(small, grid)
+    rest = _locate(spectrum, target, grid)
+    if np.abs(rest).max() > 0.6:
+        whole = np.rint(rest)
+        spectrum = _spectrum(np.nan_to_num(move_back(small, whole), copy=False), grid)
+        rest = _locate(spectrum, target, grid)
+    return whole + rest, spectrum * np.outer(*_phases(grid, np.nan_to_num(rest)))
+
+
+def make_template(frames: Array) -> Template:
+    smalls = [small for small in map(_halved, frames) if small is not None]
+    aligned: list[Array] = []
+    for small in smalls:
         grid = _grid(frames[0].shape)
-        aligned.append(
-            spectrum * np.outer(*_phases(grid, np.nan_to_num(_locate(spectrum, np.sum(aligned, axis=0), grid))))
-        )
-    return Template(spectra, aligned, np.sum(aligned, axis=0))
+        aligned.append(_register(small, np.sum(aligned, axis=0), grid)[1] if aligned else _spectrum(small, grid))
+    return Template(smalls, aligned, np.sum(aligned, axis=0))
 
 
 def find_shift(frame: Array, template: Template) -> Array:
     """How far down and right the frame's scene lies from the template's, in pixels."""
-    spectrum = _spectrum(frame)
-    if spectrum is None or not template.spectra:
+    small = _halved(frame)
+    if small is None or not template.frames:
         return np.full(2, np.nan)
     # A frame's own noise in the template would hold it where it is.
-    own = [
-        moved
-        for held, moved in zip(template.spectra, template.aligned, strict=True)
-        if np.array_equal(held[:2], spectrum[:2])
-    ]
-    target = template.total - sum(own) if len(own) < len(template.spectra) else template.total
-    return 2 * _locate(spectrum, target, _grid(frame.shape))
+    own = [moved for held, moved in zip(template.frames, template.aligned, strict=True) if np.array_equal(held, small)]
+    target = template.total - sum(own) if len(own) < len(template.frames) else template.total
+    return 2 * _register(small, target, _grid(frame.shape))[0]
 
 
 def move_back(frame: Array, shift: Array) -> Array:

@@ -4,8 +4,8 @@ Vectors take ``+ - * /`` with vectors and scalars, and ``abs``. Loads and stores
 C-contiguous float32 array by flat index, and check no bounds.
 """
 
-# numba's intrinsics are called without their first argument, which no annotation can express.
-# mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators
+# An intrinsic's arguments are numba types here and values where it is called: no annotation fits both.
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
 
 import operator
 from collections.abc import Sequence
@@ -13,11 +13,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 from fmdscale.kernels.jit import inline
+
+intrinsic: Any = extending.intrinsic
 
 LANES = 16
 HALF = LANES // 2
@@ -103,7 +105,7 @@ def load_halves(_, array, low, high):
 
     def emit(context, builder, signature, values):
         places = [_address(context, builder, signature, (values[0], at), _HALF_FLOATS) for at in values[1:]]
-        return _shuffled(builder, *(builder.load(place, align=4) for place in places), range(LANES))
+        return _shuffled(builder, builder.load(places[0], align=4), builder.load(places[1], align=4), range(LANES))
 
     return (_vector(array, types.intp, types.intp), emit) if _is_buffer(array) else None
 

@@ -50,6 +50,11 @@ def anscombe(frame: Array, noise: NoiseModel) -> Floats:
     return _stabilise(as_floats(frame).ravel(), a, b, _is_shifted(a, b)).reshape(frame.shape)
 
 
+def counts_photons(noise: NoiseModel) -> bool:
+    """Whether stabilised values are about twice the root of the photons, with nothing taken off."""
+    return not _is_shifted(noise.a, noise.b)
+
+
 def lowest_value(noise: NoiseModel) -> float:
     """The value under which the transform is flat."""
     return -noise.b / noise.a - 0.375 * noise.a if noise.a > 0 else -math.inf

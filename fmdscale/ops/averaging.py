@@ -9,9 +9,10 @@ from fmdscale.errors import InputError
 from fmdscale.kernels import averaging
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import lineage_of
-from fmdscale.ops.blocks import Operand, blocks_along, map_frames, read_again
+from fmdscale.ops.blocks import Operand, blocks_along, map_frames
 from fmdscale.ops.images import Images, finish, labelled, require_captures, same_kind
 from fmdscale.ops.motion import aligned
+from fmdscale.ops.rereading import read_again
 from fmdscale.schema import FRAME_DIMS, block_shape
 
 _STACK = ("capture", *FRAME_DIMS)
@@ -68,6 +69,9 @@ def _average(images: xr.DataArray, n: int, mode: str) -> xr.DataArray:
     captures = lineage_of(images).captures if images.chunks is not None else None
     if captures is not None:
         captures = captures // n if mode == "bin" else captures * (captures >= n)
+    if mode == "bin" and "frame_interval" in images.coords:
+        interval = images["frame_interval"].variable
+        images = images.assign_coords(frame_interval=interval.copy(data=n * interval.data))
     return finish(means, images, "average", {"operation": "average", "n": n, "mode": mode}, captures=captures)
 
 

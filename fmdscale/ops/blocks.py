@@ -9,7 +9,6 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
-from dask.graph_manipulation import clone
 
 from fmdscale.cluster.placement import mark_for_gpu, on_gpu_worker
 from fmdscale.cluster.schedulers import own_cores
@@ -122,7 +121,7 @@ def map_frames(
         batch: Call the kernel on lists of this many at most, and with a list ``out`` to write to.
     """
     cores = [tuple(operand.core) for operand in operands]
-    variables = [getattr(operand.array, "variable", operand.array) for operand in operands]
+    variables = [array.variable if isinstance(array, xr.DataArray) else array for array, _ in operands]
     mapped = [str(dim) for dim in variables[0].dims if dim not in cores[0]]
     orders = [
         (*(dim for dim in mapped if dim in variable.dims), *core)
@@ -160,14 +159,6 @@ def map_frames(
     if gpu:
         mark_for_gpu(array)
     return xr.Variable(dims, array)
-
-
-def read_again(variable: xr.Variable) -> xr.Variable:
-    """The same values through tasks of their own.
-
-    A pass over many blocks that shared its reads with a later pass would keep them all in memory.
-    """
-    return xr.Variable(variable.dims, clone(variable.data, seed="fmdscale", assume_layers=True))
 
 
 def blocks_along(array: Labelled, dim: str) -> tuple[int, ...]:

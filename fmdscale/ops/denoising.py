@@ -13,7 +13,7 @@ from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.images import Images, finish, labelled, same_kind
 from fmdscale.ops.methods import make_denoiser
-from fmdscale.ops.noise_input import Noise, model_of, noise_input
+from fmdscale.ops.noise_input import Noise, NoiseInput, model_of, noise_input
 from fmdscale.schema import FRAME_DIMS
 
 
@@ -27,14 +27,17 @@ def denoise(images: Images, method: Any = "bm3d", *, noise: Noise = "auto", **op
     NaN pixels stay where they are. A frame whose noise is nil or cannot be estimated comes back as it is.
 
     Args:
-        method: A name from `fmdscale.ops.methods.METHODS`.
+        method: ``bm3d``, ``nlm``, ``purelet``, ``ksvd``, ``ksvd-dct``, ``ksvd-global``, ``epll``, ``wnnm``,
+            ``fmdnet``; ``dncnn`` or ``n2n`` with ``weights=``; or a function that denoises a frame with
+            Gaussian noise of variance 1.
         noise: An estimator's name, a pair ``(a, b)``, or a Dataset from `estimate_noise`.
             ``(0, sigma**2)`` is plain Gaussian noise.
         options: The method's own, such as ``profile="fast"`` for BM3D.
     """
     array = labelled(images)
     denoiser = make_denoiser(method, options)
-    model = noise_input((0, 0) if denoiser.blind and isinstance(noise, str) else noise, array)
+    denoiser.check_input(np.dtype(array.encoding.get("stored_dtype", array.dtype)))
+    model: NoiseInput = noise_input((0, 0) if denoiser.blind and isinstance(noise, str) else noise, array)
     step = {
         "operation": "denoise",
         "method": method if isinstance(method, str) else "callable",
@@ -46,11 +49,11 @@ def denoise(images: Images, method: Any = "bm3d", *, noise: Noise = "auto", **op
         [Operand(array, FRAME_DIMS), *model.operands],
         {dim: array.sizes[dim] for dim in FRAME_DIMS},
         np.float32,
-        key=step,
-        batch=denoiser.batch,
+        key=(step, denoiser.needs_gpu),
+        batch=denoiser.batch_size(array.sizes["y"] * array.sizes["x"]),
         gpu=denoiser.needs_gpu,
     )
-    result = finish(values, array, "denoised", step, model)
+    result = finish(values, array, "denoised", step, model.arrays)
     if isinstance(images, xr.DataArray) and not denoiser.blind:
         result = result.assign_coords(a=model.a.variable, b=model.b.variable, offset=model.offset.variable)
     return same_kind(result, images)

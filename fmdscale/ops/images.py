@@ -15,31 +15,33 @@ from fmdscale.schema import FOV_DIMS, FRAME_DIMS, SPECTRUM_DIMS, check_frame_siz
 Images = TypeVar("Images", xr.DataArray, Array)
 
 
-def labelled(images: Any, what: str = "images") -> xr.DataArray:
+def _with_dims(images: Any, what: str) -> xr.DataArray:
     if isinstance(images, xr.Dataset):
         raise InputError(f"{what} is a Dataset. Pass one of its variables: {', '.join(map(str, images.data_vars))}.")
-    if not isinstance(images, xr.DataArray):
-        if np.ndim(images) not in (2, 3):
-            raise InputError(
-                f"{what} has shape {np.shape(images)}, but a plain array is (y, x) or (capture, y, x). "
-                "Name its axes with xarray.DataArray."
-            )
-        images = xr.DataArray(images, dims=("capture", *FRAME_DIMS)[-np.ndim(images) :])
-    if not is_image(images.dims):
-        raise InputError(f"{what} has dimensions {images.dims}, without y and x. Use `.rename`.")
-    if images.dtype.kind not in "buif":
-        raise InputError(f"{what} has type {images.dtype}, but pixels are real numbers.")
-    if images.size == 0:
-        raise InputError(f"{what} is empty: its shape is {dict(images.sizes)}.")
-    check_frame_size(images.sizes["y"], images.sizes["x"], what)
-    return cast(xr.DataArray, images)
+    if np.ndim(images) not in (2, 3):
+        raise InputError(
+            f"{what} has shape {np.shape(images)}, but a plain array is (y, x) or (capture, y, x). "
+            "Name its axes with xarray.DataArray."
+        )
+    return xr.DataArray(images, dims=("capture", *FRAME_DIMS)[-np.ndim(images) :])
+
+
+def labelled(images: Any, what: str = "images") -> xr.DataArray:
+    array = images if isinstance(images, xr.DataArray) else _with_dims(images, what)
+    if not is_image(array.dims):
+        raise InputError(f"{what} has dimensions {array.dims}, without y and x. Use `.rename`.")
+    if array.dtype.kind not in "buif":
+        raise InputError(f"{what} has type {array.dtype}, but pixels are real numbers.")
+    if array.size == 0:
+        raise InputError(f"{what} is empty: its shape is {dict(array.sizes)}.")
+    check_frame_size(array.sizes["y"], array.sizes["x"], what)
+    return array
 
 
 def same_kind(result: xr.DataArray, images: Images) -> Images:
-    return cast(
-        Images,
-        result if isinstance(images, xr.DataArray) else result.data[()] if result.chunks is None else result.data,
-    )
+    if isinstance(images, xr.DataArray):
+        return result
+    return cast(Images, result.data[()] if result.chunks is None else result.data)
 
 
 def require_captures(images: xr.DataArray, least: int, purpose: str) -> None:

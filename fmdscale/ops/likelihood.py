@@ -6,7 +6,7 @@ from fmdscale.kernels.estimators import likelihood
 from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.images import Images, finish, labelled, matched_reference, same_kind
-from fmdscale.ops.noise_input import Noise, model_of, noise_input
+from fmdscale.ops.noise_input import Noise, NoiseInput, model_of, noise_input
 from fmdscale.schema import FRAME_DIMS
 
 
@@ -17,7 +17,10 @@ def _log_likelihood(frame: Array, reference: Array, *noise: Any) -> float:
 def log_likelihood(images: Images, reference: Any, noise: Noise) -> Images:
     """Each frame's mean log-density per pixel under the Poisson-Gaussian model (Zhang et al. 2019, eq. 3)."""
     array = labelled(images)
-    truth, model = matched_reference(reference, array), noise_input(noise, array)
+    truth = matched_reference(reference, array)
+    model: NoiseInput = noise_input(noise, array)
     operands = [Operand(array, FRAME_DIMS), Operand(truth, FRAME_DIMS), *model.operands]
     values = map_frames("log_likelihood", _log_likelihood, operands, {}, float)
-    return same_kind(finish(values, array, "log_likelihood", {"operation": "log_likelihood"}, [truth, *model]), images)
+    return same_kind(
+        finish(values, array, "log_likelihood", {"operation": "log_likelihood"}, [truth, *model.arrays]), images
+    )

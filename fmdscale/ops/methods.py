@@ -2,21 +2,35 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from fmdscale.errors import InputError
 from fmdscale.kernels.denoiser import Denoiser
+from fmdscale.kernels.denoisers.custom import Custom
 
 # Each entry makes a `Denoiser` from the method's options. It is imported when it is first used.
 METHODS = {
-    "bm3d": "fmdscale.kernels.bm3d:Bm3d",
+    "bm3d": "fmdscale.kernels.denoisers.bm3d:Bm3d",
+    "nlm": "fmdscale.kernels.denoisers.nlm:NonLocalMeans",
+    "purelet": "fmdscale.kernels.denoisers.purelet:PureLet",
+    "ksvd": "fmdscale.kernels.denoisers.ksvd:Ksvd",
+    "ksvd-dct": "fmdscale.kernels.denoisers.ksvd:KsvdDct",
+    "ksvd-global": "fmdscale.ops.priors:ksvd_global",
+    "epll": "fmdscale.ops.priors:epll",
+    "wnnm": "fmdscale.kernels.denoisers.wnnm:Wnnm",
+    "fmdnet": "fmdscale.ops.networks:fmdnet",
+    "dncnn": "fmdscale.ops.networks:dncnn",
+    "n2n": "fmdscale.ops.networks:n2n",
 }
 
 
-def maker_of(method: str) -> Callable[..., Denoiser]:
-    if method not in METHODS:
+def maker_of(method: Any) -> Callable[..., Denoiser]:
+    if callable(method):
+        return partial(Custom, method)
+    if not isinstance(method, str) or method not in METHODS:
         raise InputError(f"Unknown method {method!r}. Choose from: {', '.join(METHODS)}.")
     module, _, name = METHODS[method].partition(":")
     maker: Callable[..., Denoiser] = getattr(import_module(module), name)
@@ -36,9 +50,9 @@ def ready_methods() -> list[str]:
 
 
 def make_denoiser(method: Any, options: Mapping[str, Any]) -> Denoiser:
-    known = options_of(method)
+    known, called = options_of(method), "A callable" if callable(method) else method
     if unknown := [name for name in options if name not in known]:
-        raise InputError(f"{method} has no option {unknown[0]!r}. Its options: {', '.join(known) or 'none'}.")
+        raise InputError(f"{called} has no option {unknown[0]!r}. Its options: {', '.join(known) or 'none'}.")
     if missing := [name for name, option in known.items() if option.default is option.empty and name not in options]:
         raise InputError(f"{method} needs {missing[0]}= (--{missing[0]}).")
     return maker_of(method)(**options)

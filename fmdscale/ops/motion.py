@@ -7,8 +7,9 @@ import xarray as xr
 
 from fmdscale.kernels.registration import Template, find_shift, make_template, move_back
 from fmdscale.kernels.types import Array
-from fmdscale.ops.blocks import Operand, blocks_along, map_frames, read_again
+from fmdscale.ops.blocks import Operand, blocks_along, map_frames
 from fmdscale.ops.images import Images, finish, labelled, require_captures, same_kind
+from fmdscale.ops.rereading import read_again
 from fmdscale.ops.sampling import sample_stacks
 from fmdscale.schema import FRAME_DIMS
 
@@ -34,7 +35,8 @@ def _shifts(images: xr.DataArray) -> xr.Variable:
 def drift(images: Images) -> Images:
     """How far each capture's scene lies from the stack's mean position, in pixels, along ``axis`` y and x.
 
-    Frames under 32 pixels a side, or with too little of the scene to place them, give NaN. Of a larger frame than 1024x1024, the middle counts.
+    Frames under 32 pixels a side, or with too little of the scene to place them, give NaN.
+    Of a larger frame than 1024x1024, the middle counts.
     """
     array = labelled(images)
     require_captures(array, 2, "Drift")

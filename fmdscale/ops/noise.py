@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
@@ -20,7 +21,7 @@ from fmdscale.ops.images import finish, labelled, matched_reference, require_cap
 from fmdscale.ops.sampling import sample_stacks
 from fmdscale.schema import FRAME_DIMS, SERIES_DIMS, SPECTRUM_DIMS, stack_dims
 
-ESTIMATORS = (*BLIND_ESTIMATORS, *PAIRED_ESTIMATORS)
+ESTIMATORS = (*BLIND_ESTIMATORS, "cnn", *PAIRED_ESTIMATORS)
 
 _FIELDS: dict[str, tuple[str, dict[str, int], Any]] = {
     "a": ("noise.a", {}, float),
@@ -50,7 +51,12 @@ def _blind_evidence(images: xr.DataArray, method: str, pooled: Sequence[str]) ->
             "The stack estimator",
         )
     sample = sample_stacks(images, pooled, images.sizes)
-    return map_frames("measure_noise", partial(measure_noise, estimator=method), [sample], {}, object, key=method)
+    kernel = (
+        import_module("fmdscale.ops.networks").measure_cnn
+        if method == "cnn"
+        else partial(measure_noise, estimator=method)
+    )
+    return map_frames("measure_noise", kernel, [sample], {}, object, key=method)
 
 
 def _paired_evidence(
@@ -82,7 +88,8 @@ def estimate_noise(
     Args:
         method: ``"stack"`` uses differences between captures of a still scene. ``"single"`` uses
             each frame alone, and ``"foi"`` too but takes the noise as white. ``"auto"`` is
-            ``"stack"`` where it holds, else ``"single"``. ``"variance"``, ``"cumulant"`` and
+            ``"stack"`` where it holds, else ``"single"``. ``"cnn"`` is a network, and needs torch.
+            ``"variance"``, ``"cumulant"`` and
             ``"likelihood"`` take a reference, and the noise as white.
         dim: What to pool over; by default ``z`` and ``capture``, for one model a stack. ``()`` gives
             one a frame, and adding ``sample`` and ``fov`` one for each detector setting.

@@ -1,7 +1,8 @@
 """The forms that a ``noise=`` argument takes, as operands that kernels can be mapped over."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,15 +18,20 @@ from fmdscale.schema import SPECTRUM_DIMS
 Noise = str | Sequence[float] | xr.Dataset
 
 
-class NoiseInput(NamedTuple):
+@dataclass(frozen=True)
+class NoiseInput:
     a: xr.DataArray
     b: xr.DataArray
     offset: xr.DataArray
     spectrum: xr.DataArray
 
     @property
+    def arrays(self) -> list[xr.DataArray]:
+        return [self.a, self.b, self.offset, self.spectrum]
+
+    @property
     def operands(self) -> list[Operand]:
-        return [*map(Operand, self[:3]), Operand(self.spectrum, SPECTRUM_DIMS)]
+        return [Operand(self.a), Operand(self.b), Operand(self.offset), Operand(self.spectrum, SPECTRUM_DIMS)]
 
 
 def model_of(a: float, b: float, offset: float, spectrum: Array) -> NoiseModel:

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from fmdscale.kernels.estimators.sampling import sampled_captures, sampled_planes, sampled_rows
 from fmdscale.kernels.types import Array
-from fmdscale.ops.blocks import Operand, blocks_along, map_frames, read_again
+from fmdscale.ops.blocks import Operand, blocks_along, map_frames
+from fmdscale.ops.rereading import read_again
 from fmdscale.schema import FRAME_DIMS, SERIES_DIMS
 
 
@@ -17,7 +19,7 @@ def _take(block: Array, axes: tuple[slice | None, ...], picks: Sequence[Array]) 
 
 
 def sample_stacks(
-    images: xr.DataArray, pooled: Sequence[str], sizes: Mapping[str, int], whole_frames: bool = False
+    images: xr.DataArray, pooled: Sequence[str], sizes: Mapping[Any, int], whole_frames: bool = False
 ) -> Operand:
     """The sample as ``(plane, capture, y, x)``, of which only pooled dimensions are longer than 1.
 

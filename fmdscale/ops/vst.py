@@ -11,22 +11,24 @@ from fmdscale.kernels import vst
 from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.images import Images, finish, labelled, same_kind
-from fmdscale.ops.noise_input import Noise, model_of, noise_input
+from fmdscale.ops.noise_input import Noise, NoiseInput, model_of, noise_input
 from fmdscale.schema import FRAME_DIMS
 
 
-def _transform(frame: Array, *noise: Any, kernel: Callable[..., Array], **options: str) -> Array:
+def _transform(frame: Array, *noise: Any, kernel: Callable[..., Array]) -> Array:
     model = model_of(*noise)
-    return kernel(frame, model, **options) if model.is_noisy else np.full(frame.shape, np.nan, np.float32)
+    return kernel(frame, model) if model.is_noisy else np.full(frame.shape, np.nan, np.float32)
 
 
 def _map(kernel: Callable[..., Array], images: Images, noise: Noise, **options: str) -> Images:
     array, name = labelled(images), kernel.__name__
-    model = noise_input(noise, array)
+    model: NoiseInput = noise_input(noise, array)
     frame = {dim: array.sizes[dim] for dim in FRAME_DIMS}
     operands = [Operand(array, FRAME_DIMS), *model.operands]
-    values = map_frames(name, partial(_transform, kernel=kernel, **options), operands, frame, np.float32, key=options)
-    return same_kind(finish(values, array, name, {"operation": name, **options}, model), images)
+    values = map_frames(
+        name, partial(_transform, kernel=partial(kernel, **options)), operands, frame, np.float32, key=options
+    )
+    return same_kind(finish(values, array, name, {"operation": name, **options}, model.arrays), images)
 
 
 def anscombe(images: Images, noise: Noise) -> Images:

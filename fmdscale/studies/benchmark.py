@@ -13,16 +13,15 @@ import xarray as xr
 
 from fmdscale.errors import InputError, StoreError
 from fmdscale.io.location import Source
-from fmdscale.io.manifest import StackNames
-from fmdscale.io.opening import open_groups
+from fmdscale.io.opening import Data, groups_of
 from fmdscale.jobs.collect import collect
-from fmdscale.jobs.progress import list_briefly, note
+from fmdscale.jobs.progress import list_briefly
 from fmdscale.jobs.selection import select
+from fmdscale.jobs.stillness import still_stacks
 from fmdscale.jobs.summary import captures_of, main_images, stored_dtype
 from fmdscale.kernels import metrics
 from fmdscale.kernels.denoiser import Denoiser
 from fmdscale.kernels.denoising import denoise_frame
-from fmdscale.kernels.estimators.stack import MOVING
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import digest, lineage_of, take
 from fmdscale.ops.averaging import average, ground_truth
@@ -67,16 +66,6 @@ def _score(
     return metrics.psnr(frame, truth, peak), metrics.ssim(frame, truth, peak), seconds
 
 
-def _still_stacks(images: xr.DataArray) -> xr.DataArray:
-    present = captures_of(images) > 1
-    motion = collect(estimate_noise(images)[["motion"]], present, "Looking for motion")[0]["motion"]
-    moving = (motion > MOVING).reset_coords(drop=True).transpose(*present.dims)
-    name_of = StackNames(present, tuple(map(str, present.dims)))
-    for stack in np.argwhere(moving.values):
-        note(f"Left out {name_of(tuple(stack))}: it moves, so it has no ground truth.")
-    return present & ~moving
-
-
 def _cases(dataset: xr.Dataset, levels: Sequence[int]) -> Iterator[_Case]:
     images = main_images(dataset)
     peak = 255.0 if stored_dtype(images) == np.uint8 else None
@@ -86,7 +75,7 @@ def _cases(dataset: xr.Dataset, levels: Sequence[int]) -> Iterator[_Case]:
             yield _Case(int(images["level"][at]), noisy, dataset["reference"], captures_of(noisy) > 0, peak, None)
         return
     require_captures(images, 2, "A benchmark's ground truth")
-    truth, still = ground_truth(images), _still_stacks(images)
+    truth, still = ground_truth(images), still_stacks(images)[0]
     for level in levels:
         if (scored := still & (captures_of(images) > level)).any():
             yield _Case(
@@ -129,7 +118,7 @@ def _scores(case: _Case, method: str, denoiser: Denoiser | None, estimator: str,
         key=step,
         gpu=bool(denoiser and denoiser.needs_gpu),
     )
-    return finish(values, case.noisy, "scores", step, [case.truth, *model])
+    return finish(values, case.noisy, "scores", step, [case.truth, *model.arrays])
 
 
 class _Checkpoint:
@@ -166,14 +155,8 @@ def _run(scores: xr.DataArray, wanted: xr.DataArray, checkpoint: _Checkpoint, wh
         yield row | dict(zip(["frames", *SCORES], checkpoint.scores[int(ids[stack])], strict=True))
 
 
-def _test_data(source: Source | xr.Dataset | Mapping[str, xr.Dataset], fov: int | None) -> list[xr.Dataset]:
-    groups = (
-        {"main": source}
-        if isinstance(source, xr.Dataset)
-        else source
-        if isinstance(source, Mapping)
-        else open_groups(source)
-    )
+def _test_data(source: Data, fov: int | None) -> list[xr.Dataset]:
+    groups = groups_of(source)
     if "test_mix" in groups and fov in (None, 19):
         return [groups["test_mix"]]
     try:
@@ -183,7 +166,7 @@ def _test_data(source: Source | xr.Dataset | Mapping[str, xr.Dataset], fov: int 
 
 
 def benchmark(
-    source: Source | xr.Dataset | Mapping[str, xr.Dataset],
+    source: Data,
     methods: Sequence[str] | None = None,
     *,
     levels: Sequence[int] = LEVELS,

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fmdscale as fs
-from fmdscale.studies import plots
+from fmdscale import plots
 
 
 def simulated(**settings):

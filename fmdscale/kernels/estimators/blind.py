@@ -18,7 +18,7 @@ MOVED = "the scene moves"
 _SINGLE_FRAME_PIXELS = 2**20
 
 
-def _distinct(captures: Array) -> list[Floats]:
+def distinct_frames(captures: Array) -> list[Floats]:
     """Without absent, blank and repeated frames."""
     kept: list[Floats] = []
     for frame in map(as_floats, captures):
@@ -41,7 +41,7 @@ def _variance_ratio(evidence: Evidence, other: Evidence) -> float:
 
 def measure_noise(stack: Array, estimator: str) -> Evidence:
     """``stack`` is ``(plane, capture, y, x)``: a bounded sample, as `sampling` picks it."""
-    planes = [_distinct(captures) for captures in stack]
+    planes = [distinct_frames(captures) for captures in stack]
     frames = [frame for plane in planes for frame in plane]
     if not frames:
         return Evidence(note="the frames are blank" if np.isfinite(stack).any() else "")

@@ -39,7 +39,8 @@ def level_curve(guide: Array, levels: Array, energies: Array, samples: Array | f
     """Group squared noise into level sets of ``guide``, and undo clipping in each.
 
     Each energy is a mean of ``samples`` squares. Noise in a guide that is also the level flattens
-    the curve, so the guide comes from other pixels where it can. ``low`` and ``high`` give each entry's share of pixels clipped at either end.
+    the curve, so the guide comes from other pixels where it can.
+    ``low`` and ``high`` give each entry's share of pixels clipped at either end.
     """
     if len(guide) == 0:
         return np.empty((0, 3))

@@ -18,6 +18,7 @@ _DETAIL = (_DAUBECHIES[::-1] * (-1) ** np.arange(6)).astype(np.float32)
 _APPROXIMATION = (_DAUBECHIES / _DAUBECHIES.sum()).astype(np.float32)
 _WINDOW = 7
 _EDGE_THRESHOLD = 1.3  # in standard deviations of the detail
+_TEXTURE_THRESHOLD = 2.0  # times what white noise gives
 _FEWEST_SMOOTH = 0.25
 
 
@@ -36,10 +37,13 @@ def _smooth_pixels(frame: Floats, limits: tuple[float, float]) -> list[Array]:
     # Edges and ridges: the smoothed signal's slope, and its distance from a finer smoothing.
     slopes = np.gradient(np.pad(guide, 1, mode="edge"))
     edge = (np.abs(slopes[0]) + np.abs(slopes[1]))[1:-1, 1:-1] + np.abs(finer - guide)
+    # Fine texture has no slope to speak of, but it shows in the approximation's own detail.
+    texture = box_mean((signal - finer) ** 2, 3) / np.float32(_TEXTURE_THRESHOLD * 2 / 9)
+    edge = np.maximum(edge / np.float32(_EDGE_THRESHOLD), np.sqrt(texture))
     varying = box_mean(frame[2:-3:2, 2:-3:2] != frame[3:-2:2, 3:-2:2], _WINDOW) > 0
     usable = varying & np.isfinite(edge) & (deviation > 0)
     roughness = edge[usable] / deviation[usable]
-    chosen = roughness < _EDGE_THRESHOLD
+    chosen = roughness < 1
     if len(roughness) and chosen.mean() < _FEWEST_SMOOTH:
         chosen = roughness <= np.quantile(roughness, _FEWEST_SMOOTH)
     usable[usable] = chosen

@@ -6,6 +6,8 @@ The reference may be the mean of the very captures that are measured. It then ho
 
 import numpy as np
 
+from fmdscale.kernels.denoisers.bm3d import Bm3d
+from fmdscale.kernels.denoising import denoise_frame
 from fmdscale.kernels.estimators.evidence import Evidence
 from fmdscale.kernels.estimators.fitting import NO_SLOPE
 from fmdscale.kernels.estimators.likelihood import known_pairs, maximise_likelihood
@@ -29,8 +31,9 @@ def _by_variance(noisy: Array, clean: Array, own: float, offset: float | None) -
     if not covariance > 3 * np.std((squares - squares.mean()) * centred) / np.sqrt(len(clean)):
         return None
     model = _model(covariance / spread, squares.mean() - covariance / spread * clean.mean(), offset)
+    dark = float(np.quantile(clean[::7], 0.1)) if offset is None else offset
     for _ in range(3 if own else 0):  # read noise in the reference flattens the slope
-        a = covariance / max(spread - own * model.read_variance, spread / 4)
+        a = covariance / max(spread - own * max(model.a * dark + model.b, 0), spread / 4)
         model = _model(a, squares.mean() - a * clean.mean(), offset)
     return model
 
@@ -70,21 +73,32 @@ def _matched_in_brightness(mean: Array, noisy: Array) -> Array:
     return matched
 
 
+def _as_if_independent(noisy: Array, mean: Array, own: float, model: NoiseModel) -> tuple[Array, Array]:
+    """The likelihood takes its reference as exact: denoise the mean, and put each residual on that, at full size."""
+    noise = NoiseModel(own * model.a, own * model.b, model.offset)
+    clean = np.reshape([denoise_frame(frame, noise, Bm3d("fast")) for plane in mean for frame in plane], mean.shape)
+    return known_pairs(clean + (noisy - mean) / np.sqrt(1 - own), clean)
+
+
 def measure_paired(
     noisy: Array, reference: Array, mean: Array, captures: int, estimator: str, offset: float | None
 ) -> Evidence:
     """``mean`` is that of all the stack's ``captures``; ``noisy`` holds some of them."""
     own = 1 / captures if _is_own_mean(reference, mean, noisy, captures) else 0.0
-    noisy, clean = known_pairs(noisy, _matched_in_brightness(mean, noisy) if own else reference)
+    frames, reference = noisy, _matched_in_brightness(mean, noisy) if own else reference
+    noisy, clean = known_pairs(frames, reference)
     if len(noisy) < _FEWEST_PIXELS or np.array_equal(noisy, clean):
         return Evidence(note="no noise to measure" if len(noisy) else "")
     model = _by_variance(noisy, clean, own, offset)
     if model and estimator == "cumulant":
         model = _by_cumulants(noisy, clean, own, model.offset)
     if model and estimator == "likelihood":
+        if own:
+            noisy, clean = _as_if_independent(frames, reference, own, model)
         stride = len(noisy) // _MOST_PIXELS + 1
-        restored = clean[::stride] + (noisy - clean)[::stride] / np.sqrt(1 - own)
-        model = maximise_likelihood(restored, clean[::stride].copy(), model, offset is None and model.offset > 0)
+        model = maximise_likelihood(
+            noisy[::stride].copy(), clean[::stride].copy(), model, offset is None and model.offset > 0
+        )
     if model is None:
         return Evidence(estimator, fitted=_model(0, np.mean((noisy - clean) ** 2) / (1 - own), offset), note=NO_SLOPE)
     return Evidence(estimator, fitted=model)

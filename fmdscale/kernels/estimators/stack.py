@@ -40,8 +40,8 @@ def _subtract(first: Blocks, second: Blocks, plane: Sequence[Blocks] = ()) -> _D
         means = x[:, 0].astype(np.float64), y[:, 0].astype(np.float64)
         spreads = [np.std(mean) for mean in means]
         related = len(x) >= _FEWEST_BLOCKS and np.std(means[0] - means[1]) < 0.7 * max(spreads) < 3 * min(spreads)
-        gain = spreads[1] / spreads[0] if related else 1.0
-        shift = np.mean(means[1] - gain * means[0]) if len(x) >= _FEWEST_BLOCKS else 0.0
+        gain = float(spreads[1] / spreads[0]) if related else 1.0
+        shift = float(np.mean(means[1] - gain * means[0])) if len(x) >= _FEWEST_BLOCKS else 0.0
     weight = np.float32(1 / (1 + gain**2))
     difference = y - np.float32(gain) * x
     difference[:, 0] -= shift
@@ -84,7 +84,8 @@ def _motion(near: _Difference, far: _Difference) -> float:
 
 def shared_structure(frames: Sequence[Floats]) -> float:
     """The low-frequency energy of two captures' sum over that of their difference: 1 if they share nothing."""
-    difference = _subtract(*(split_blocks(frame, (-np.inf, np.inf)) for frame in frames[:2]))
+    first, second = (split_blocks(frame, (-np.inf, np.inf)) for frame in frames[:2])
+    difference = _subtract(first, second)
     return float(difference.structure.sum() / max(band(difference.energies, 1, 3).sum(), 1e-30))
 
 

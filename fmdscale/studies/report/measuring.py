@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fmdscale.jobs.collect import collect
+from fmdscale.jobs.stillness import MOST_DRIFT
 from fmdscale.kernels.estimators.sampling import sampled_planes
 from fmdscale.kernels.estimators.stack import MOVING
 from fmdscale.kernels.types import Array
@@ -25,7 +26,6 @@ MOST_CAPTURES = 64
 _MOST_BLOCKS = 16  # a capture costs the reading of its whole block
 COMPARED_CAPTURES = 16
 COMPARED_SIDE = 1024
-MOST_DRIFT = 1.0  # pixels
 
 
 @dataclass

@@ -8,8 +8,8 @@ transformed back when no later group can reach it.
 
 import numpy as np
 
+from fmdscale.kernels.denoisers.patches import STEP
 from fmdscale.kernels.jit import inline, kernel
-from fmdscale.kernels.matching import STEP
 from fmdscale.kernels.simd import (
     HALF,
     LANES,

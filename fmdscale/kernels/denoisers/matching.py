@@ -6,6 +6,7 @@ is that of four cells, and a vector holds 16 neighbouring cells.
 
 import numpy as np
 
+from fmdscale.kernels.denoisers.patches import FAR, STEP, disc_widths, split_phases
 from fmdscale.kernels.jit import inline, kernel
 from fmdscale.kernels.simd import (
     LANES,
@@ -21,28 +22,10 @@ from fmdscale.kernels.simd import (
 )
 from fmdscale.kernels.types import Array, Floats
 
-STEP = 4
-
 _INDEX_MASK = 2047  # a distance carries its displacement's index in these bits: radii up to 22
 _STRIP = LANES - 1  # blocks in a vector of cells
-_OUTSIDE = np.float32(1e15)  # pixels beyond the frame match nothing
 _NO_MATCH = np.float32(1e29)
-_BUCKETS = 32
 _next_lane = shuffle([*range(1, LANES), 0])
-
-
-@inline
-def _split_phases(guide: Floats, radius: int) -> Floats:
-    """Rows of ``(x % 4, x // 4)``, padded so that every displacement can be loaded."""
-    height, width = guide.shape
-    margin = radius // STEP + 1
-    phases = np.full((height + 2 * radius, STEP, width // STEP + 2 * margin + LANES), _OUTSIDE)
-    for y in range(height):
-        for phase in range(STEP):
-            source, target = guide[y, phase:], phases[y + radius, phase, margin:]
-            for cell in range(width // STEP):
-                target[cell] = source[STEP * cell]
-    return phases
 
 
 @inline
@@ -60,7 +43,7 @@ def _add_squares(sums: Vector, own: Vector, other: Vector) -> Vector:
 def _keep_best(buckets: Floats, best: Floats, count: int) -> None:
     """Sort the ``count`` least of the buckets' entries into ``best``, without a branch."""
     best[:] = np.inf
-    for entry in range(2 * _BUCKETS):
+    for entry in range(len(buckets) // LANES):
         distance = load(buckets, entry * LANES)
         for rank in range(min(entry + 1, count)):
             held = load(best, rank * LANES)
@@ -81,15 +64,16 @@ def match_blocks(guide: Floats, radius: int, count: int) -> Array:
     side = 2 * radius + 1
     itself = side * side // 2
     rows, columns = guide.shape[0] // STEP - 1, guide.shape[1] // STEP - 1
-    phases = _split_phases(guide, radius)
+    phases = split_phases(guide, radius, FAR)
     cells = phases.shape[2]
     row = STEP * cells
     shifts = np.arange(-radius, radius + STEP)
     shifts = shifts % STEP * cells + shifts // STEP
-    reach = np.sqrt((radius + 0.5) ** 2 - np.arange(-radius, radius + 1) ** 2).astype(np.intp)
+    reach = disc_widths(radius)
     matches = np.empty((rows, columns, count), np.uint16)
+    bucket_count = 32 if count <= 16 else 128
     above = aligned_zeros(side * side * LANES)
-    buckets, best = aligned_zeros(2 * _BUCKETS * LANES), aligned_zeros(count * LANES)
+    buckets, best = aligned_zeros(2 * bucket_count * LANES), aligned_zeros(count * LANES)
     labels = best.view(np.int32)
     zero = splat(0)
     for left in range(0, columns, _STRIP):
@@ -117,7 +101,7 @@ def match_blocks(guide: Floats, radius: int, count: int) -> Array:
                     distance = pair + load(above, seen * LANES)
                     store(above, seen * LANES, pair - np.float32(index == itself))
                     distance = tag(distance, index, _INDEX_MASK)
-                    at = (seen & (_BUCKETS - 1)) * 2 * LANES
+                    at = (seen & (bucket_count - 1)) * 2 * LANES
                     least = load(buckets, at)
                     store(buckets, at, minimum(least, distance))
                     store(buckets, at + LANES, minimum(load(buckets, at + LANES), maximum(least, distance)))
@@ -127,7 +111,7 @@ def match_blocks(guide: Floats, radius: int, count: int) -> Array:
             _keep_best(buckets, best, count)
             for lane in range(min(_STRIP, columns - left)):
                 for rank in range(count):
-                    at = np.uintp(rank * LANES + lane)
-                    match = labels[at] & _INDEX_MASK if best[at] < _NO_MATCH else itself
+                    place = np.uintp(rank * LANES + lane)
+                    match = labels[place] & _INDEX_MASK if best[place] < _NO_MATCH else itself
                     matches[cell_row - 1, left + lane, rank] = match
     return matches

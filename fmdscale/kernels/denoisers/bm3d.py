@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fmdscale.errors import InputError
-from fmdscale.kernels.collaborative import GROUP, filter_groups
 from fmdscale.kernels.denoiser import Denoiser
-from fmdscale.kernels.filters import box_mean
-from fmdscale.kernels.matching import match_blocks
-from fmdscale.kernels.noise_model import in_basis, neighbour_correlation
+from fmdscale.kernels.denoisers.collaborative import GROUP, filter_groups
+from fmdscale.kernels.denoisers.matching import match_blocks
+from fmdscale.kernels.denoisers.patches import correlatedness, whitened
+from fmdscale.kernels.noise_model import in_basis
 from fmdscale.kernels.transforms import BLOCK, HAAR
 from fmdscale.kernels.types import Array, Floats, as_floats
 
@@ -38,20 +38,13 @@ class _Settings(NamedTuple):
 # which then passes for signal. Matching on a whitened guide and shrinking harder gains about 2 dB.
 _WHITE = _Settings(2.75, 2.75, 0.85, 0.85, 0.3, 0.0)
 _CORRELATED = _Settings(4.6, 3.2, 3.0, 1.5, 0.55, 0.85)
-_CORRELATIONS = (0.04, 0.5)  # of neighbours, at which each holds
 
 _LEAST_VARIANCE = 1e-4
 
 
 def _settings(spectrum: Array) -> _Settings:
-    correlation = neighbour_correlation(spectrum)
-    return _Settings(
-        *(float(np.interp(correlation, _CORRELATIONS, ends)) for ends in zip(_WHITE, _CORRELATED, strict=True))
-    )
-
-
-def _whiten(image: Floats, settings: _Settings) -> Floats:
-    return image - settings.whitening * box_mean(image, 3) if settings.whitening else image
+    share = correlatedness(spectrum)
+    return _Settings(*(white + share * (other - white) for white, other in zip(_WHITE, _CORRELATED, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -77,10 +70,10 @@ class Bm3d(Denoiser):
         thresholds = np.array([settings.mean_threshold, settings.threshold], np.float32) ** 2
         strengths = np.array([settings.mean_wiener, settings.wiener], np.float32)
 
-        matches = match_blocks(_whiten(tile, settings), radius, GROUP)
+        matches = match_blocks(whitened(tile, settings.whitening), radius, GROUP)
         in_haar = as_floats(in_basis(spectrum, HAAR))
         basic = filter_groups(tile, tile, matches, radius, in_haar, thresholds, False, sparse)
         if second_radius:
-            guide = basic + settings.noise_in_guide * _whiten(tile - basic, settings)
+            guide = basic + settings.noise_in_guide * whitened(tile - basic, settings.whitening)
             radius, matches = second_radius, match_blocks(guide, second_radius, GROUP)
         return filter_groups(tile, basic, matches, radius, as_floats(spectrum), strengths, True, sparse)

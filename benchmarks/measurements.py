@@ -1,0 +1,90 @@
+"""Our measurements beside xarray's and scikit-image's, on one core, and how true the calibration is.
+
+python benchmarks/measurements.py
+"""
+
+import dask
+import numpy as np
+import tifffile
+from common import data, seconds, show
+from skimage.metrics import structural_similarity
+from skimage.registration import phase_cross_correlation
+
+import fmdscale as fs
+from fmdscale.kernels.scenes import SCENES
+
+
+def speed():
+    stack = fs.open_archive(data("fmd/Confocal_BPAE_B")).raw.sel(fov=1).squeeze(drop=True).compute()
+    frames, mean, noise = stack.values, fs.ground_truth(stack).values, fs.estimate_noise(stack)
+
+    def rolling():
+        return stack.pad(capture=(0, 7), mode="wrap").rolling(capture=8).mean()[7:].values
+
+    def their_ssim():
+        return [
+            structural_similarity(f, mean, data_range=255, gaussian_weights=True, use_sample_covariance=False)
+            for f in frames
+        ]
+
+    def their_drift():
+        return [-phase_cross_correlation(mean, f, upsample_factor=20, normalization=None)[0] for f in frames]
+
+    pairs = {
+        "average of 8 / xarray's rolling mean": (lambda: fs.average(frames, 8, "circular"), rolling),
+        "ssim / scikit-image": (lambda: fs.ssim(frames, mean, data_range=255), their_ssim),
+        "drift / scikit-image": (lambda: fs.drift(frames), their_drift),
+        "calibration / denoising": (lambda: fs.estimate_noise(frames), lambda: fs.denoise(frames, noise=noise)),
+    }
+    rows = []
+    for name, (ours, theirs) in pairs.items():
+        times = [1e3 * seconds(function, 3) / len(frames) for function in (ours, theirs)]
+        gap = "" if "calibration" in name else float(np.abs(ours() - np.array(theirs())).max())
+        rows.append(
+            {
+                "": name,
+                "first, ms": times[0],
+                "second, ms": times[1],
+                "ratio": times[1] / times[0],
+                "largest difference": gap,
+            }
+        )
+    show("For each frame of a real stack of 50", rows)
+
+
+def accuracy():
+    rows = []
+    for drift, correlation in ((0, 0), (0, 0.6), (0.7, 0), (0.7, 0.6)):
+        row = {"drift a capture": drift, "correlation": correlation}
+        for photons in (10, 100, 1000):
+            camera = {"gain": 2, "read_noise": 3, "offset": 100, "dtype": "uint16", "correlation": correlation}
+            archive = fs.simulate(
+                SCENES, shape=(512, 512), captures=20, photons=photons, drift=drift, bleaching=0.01, seed=7, **camera
+            )
+            noise, levels = (
+                fs.estimate_noise(archive.raw),
+                archive.reference.compute().quantile([0.02, 0.5, 0.99], ["y", "x"]),
+            )
+            errors = (noise.a * levels + noise.b) / (archive.a * levels + archive.b) - 1
+            row[f"{photons} photons"] = f"{float(abs(errors).max().compute()):.1%}"
+        rows.append(row)
+    show("The variance's largest error under `auto`, over five scenes and their intensities", rows)
+
+
+def other_microscopes():
+    rows = []
+    for file in sorted(data("other-microscopes").iterdir()):
+        frames = tifffile.imread(file)
+        noise = fs.estimate_noise(frames)
+        checks = {m: fs.check_denoised(frames, fs.denoise(frames, m, noise=noise), noise) for m in ("bm3d", "fmdnet")}
+        shifts = {f"mean's shift, {m}": f"{float(abs(found.mean_shift).max()):.4%}" for m, found in checks.items()}
+        rows.append(
+            {"file": file.stem, "estimator": noise.estimator.item(), "a": float(noise.a), "b": float(noise.b), **shifts}
+        )
+    show("Other microscopes", rows)
+
+
+with dask.config.set(num_workers=1):
+    speed()
+accuracy()
+other_microscopes()

@@ -1,0 +1,33 @@
+from . import plots as plots
+from .cluster.embedded import gpu_cluster as gpu_cluster
+from .errors import ClusterError as ClusterError
+from .errors import FmdscaleError as FmdscaleError
+from .errors import InputError as InputError
+from .errors import StoreError as StoreError
+from .io.opening import open_archive as open_archive
+from .io.opening import open_groups as open_groups
+from .jobs.ingest import ingest as ingest
+from .jobs.learn_prior import learn_prior as learn_prior
+from .jobs.save import save as save
+from .jobs.train import train as train
+from .jobs.verify import verify as verify
+from .ops.averaging import average as average
+from .ops.averaging import ground_truth as ground_truth
+from .ops.checking import check_denoised as check_denoised
+from .ops.conventions import from_convention as from_convention
+from .ops.conventions import to_convention as to_convention
+from .ops.denoising import denoise as denoise
+from .ops.exposure import clipping as clipping
+from .ops.likelihood import log_likelihood as log_likelihood
+from .ops.metrics import psnr as psnr
+from .ops.metrics import ssim as ssim
+from .ops.motion import drift as drift
+from .ops.noise import estimate_noise as estimate_noise
+from .ops.vst import anscombe as anscombe
+from .ops.vst import inverse_anscombe as inverse_anscombe
+from .studies.benchmark import benchmark as benchmark
+from .studies.report import report as report
+from .studies.simulate import simulate as simulate
+from .studies.survey import survey as survey
+
+__version__: str

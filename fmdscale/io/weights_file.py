@@ -1,0 +1,42 @@
+"""A file of learned values that workers read for themselves, known by its hash."""
+
+import hashlib
+from dataclasses import dataclass
+from importlib import resources
+
+from fmdscale.errors import InputError
+from fmdscale.io.location import Location, Source
+
+_LARGEST = 2**28
+
+
+def read_bundled(name: str) -> bytes:
+    return (resources.files("fmdscale") / "weights" / name).read_bytes()
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    where: Location | str  # a name stands for a file in the package, wherever a worker has that
+    sha256: str = ""
+
+    @classmethod
+    def of(cls, source: Source | None, bundled: str = "") -> "WeightsFile":
+        file = cls(bundled if source is None else Location.of(source))
+        return cls(file.where, hashlib.sha256(file.read()).hexdigest())
+
+    def __str__(self) -> str:
+        return str(self.where)
+
+    def read(self) -> bytes:
+        if isinstance(self.where, str):
+            data = read_bundled(self.where)
+        else:
+            try:
+                if (self.where.info()["size"] or 0) > _LARGEST:
+                    raise InputError(f"{self} is over 256 MiB, too large to be weights.")
+                data = self.where.read()
+            except FileNotFoundError:
+                raise InputError(f"{self} does not exist. On a cluster, every worker must see that path.") from None
+        if self.sha256 and hashlib.sha256(data).hexdigest() != self.sha256:
+            raise InputError(f"{self} changed while it was in use. Copy it first, if training is still writing it.")
+        return data

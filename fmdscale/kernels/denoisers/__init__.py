@@ -1,0 +1,1 @@
+"""One file for each classical denoiser, and the parts that they share."""

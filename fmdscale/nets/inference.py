@@ -1,0 +1,85 @@
+"""Running a trained network on tiles."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fmdscale.errors import ClusterError, InputError
+from fmdscale.kernels.threads import share
+from fmdscale.kernels.tiling import cut_tiles
+from fmdscale.kernels.types import Array, Floats
+from fmdscale.nets.devices import cpu_threads, inference_dtype
+from fmdscale.nets.layers import PreciseConv
+from fmdscale.nets.weights import Spec
+
+_runners: dict[tuple[str, torch.device], "Runner"] = {}
+_loading = threading.Lock()
+
+
+class Runner:
+    """A network made ready for one device: batch norm folded, channels last, in reduced precision."""
+
+    def __init__(self, model: nn.Module, spec: Spec, device: torch.device) -> None:
+        self.model, self.spec, self.device = model.eval().requires_grad_(False), spec, device
+        if fold := getattr(model, "fold_batch_norm", None):
+            fold()
+        for layer in model.modules():
+            if not any(layer.children()) and not isinstance(layer, PreciseConv):
+                layer.to(inference_dtype(device))
+        model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # Threads take turns on a GPU, or each would need its own activations there.
+        self.turn = threading.Lock() if device.type == "cuda" else contextlib.nullcontext()
+        self.most_pixels = 2**31  # in one pass; it falls when memory runs out
+
+    def _forward(self, images: Tensor, extras: Sequence[Tensor]) -> Tensor:
+        with self.turn:
+            scaled = (images.to(self.device, non_blocking=True) - self.spec.centre) / self.spec.scale
+            result = self.model(scaled, *(extra.to(self.device) for extra in extras))
+            result = result * self.spec.scale + self.spec.centre
+            total = result.sum()
+        out = torch.empty(result.shape, pin_memory=result.is_cuda).copy_(result)
+        if not math.isfinite(total):
+            raise InputError("The network overflowed: these images are far outside what its weights were trained on.")
+        return out
+
+    def _in_parts(self, images: Tensor, extras: Sequence[Tensor]) -> Tensor:
+        """Half the batch at a time, or else tiles of half the size."""
+        if len(images) > 1:
+            halves = slice(len(images) // 2), slice(len(images) // 2, None)
+            return torch.cat([self._run(images[half], [extra[half] for extra in extras]) for half in halves])
+        shape, out = tuple(images.shape[-2:]), torch.empty_like(images)
+        tiles = cut_tiles(shape, self.spec.halo, self.spec.multiple, -(-max(shape) // 2))
+        if any(images[0, 0][tile.read].shape == shape for tile in tiles):
+            raise ClusterError(f"{self.device} has no memory left for even a {shape[0]}x{shape[1]} tile. Free some.")
+        for tile in tiles:
+            out[0, 0][tile.write] = self._run(images[0, 0][tile.read][None, None], extras)[0, 0][tile.keep]
+        return out
+
+    def _run(self, images: Tensor, extras: Sequence[Tensor]) -> Tensor:
+        smallest = len(images) == 1 and max(images.shape) <= 2 * (self.spec.halo + self.spec.multiple)
+        if images.numel() <= self.most_pixels or smallest:  # another process may have freed memory since
+            try:
+                return self._forward(images, extras)
+            except torch.OutOfMemoryError:
+                self.most_pixels = images.numel() - 1
+        return self._in_parts(images, extras)
+
+    def __call__(self, tiles: Sequence[Floats], *extras: Array) -> list[Floats]:
+        """Each of ``extras`` has an entry for each tile."""
+        images = torch.empty((len(tiles), 1, *tiles[0].shape), pin_memory=self.device.type == "cuda")
+        np.stack(tiles, out=images.numpy()[:, 0])
+        with torch.inference_mode(), cpu_threads(share()):
+            return list(self._run(images, [torch.tensor(extra, dtype=torch.float32) for extra in extras]).numpy()[:, 0])
+
+
+def runner_for(key: str, device: torch.device, load: Callable[[], tuple[nn.Module, Spec]]) -> Runner:
+    """Each process loads a network once for each device. ``key`` is its weights' hash."""
+    with _loading:
+        if (key, device) not in _runners:
+            _runners[key, device] = Runner(*load(), device)
+        return _runners[key, device]

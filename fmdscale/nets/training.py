@@ -1,0 +1,191 @@
+"""The training loop."""
+
+import io
+import math
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from fmdscale.errors import FmdscaleError
+from fmdscale.nets.devices import has_fast_bfloat16
+from fmdscale.nets.fmdnet import NoiseBatch
+from fmdscale.nets.sampler import Batch, Block, Sampler, Stack, noise_batch
+from fmdscale.nets.settings import Settings
+from fmdscale.nets.weights import ARCHITECTURES, Spec, decode_weights, encode_weights, spec_of
+
+STATE, BEST, LAST = "state.pt", "best.safetensors", "last.safetensors"
+
+_CHECKS = 20  # in a run; each validates and saves
+_LONGEST_UNSAVED = 300  # seconds
+_VALIDATION_SIDE = 512
+
+
+class RunFiles(Protocol):
+    def read(self, name: str) -> bytes | None: ...
+
+    def write(self, name: str, content: bytes) -> None: ...
+
+    def write_log(self, rows: Sequence[dict[str, float]]) -> None: ...
+
+    def progress(self, share: float) -> None: ...
+
+
+class TrainingData(NamedTuple):
+    training: Sequence[Block]
+    validation: Sequence[Block]
+    peak: float | None  # for PSNR; None takes each target's range
+    start: bytes | None  # weights to fine-tune
+
+
+class _Objective(nn.Module):
+    """A network with image units in and out."""
+
+    def __init__(self, network: Any, spec: Spec) -> None:
+        super().__init__()
+        self.network, self.spec = network, spec
+
+    def forward(self, noisy: Tensor, *noise: Tensor) -> Tensor:
+        device = noisy.device
+        with torch.autocast(device.type, torch.bfloat16, has_fast_bfloat16(device)):
+            if self.spec.architecture == "fmdnet":
+                return self.network.restore(noisy, NoiseBatch(*noise))  # type: ignore[no-any-return]
+            scaled = ((noisy - self.spec.centre) / self.spec.scale).contiguous(memory_format=torch.channels_last)
+            return self.network(scaled).float() * self.spec.scale + self.spec.centre  # type: ignore[no-any-return]
+
+    def loss(self, restored: Tensor, batch: Batch) -> Tensor:
+        """Mean squared error. fmdnet's is over each crop's noise, so that every detector counts alike."""
+        errors = (restored - batch.target).square().mean((1, 2, 3), keepdim=True)
+        if self.spec.architecture != "fmdnet":
+            return errors.mean() / self.spec.scale**2
+        a, b, _ = batch.noise
+        return (errors / ((a * batch.noisy.mean((1, 2, 3), keepdim=True) + b).clamp(min=0) + a * a)).mean()
+
+
+def _new_objective(settings: Settings, data: TrainingData, sampler: Sampler) -> _Objective:
+    if data.start is not None:
+        return _Objective(*decode_weights(data.start, "The weights to start from"))
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(settings.seed)
+        network = ARCHITECTURES[settings.model]()
+    if settings.preset == "paper" and data.peak == 255:
+        return _Objective(network, spec_of(settings.model, network, centre=127.5, scale=255.0, eight_bit=True))
+    pixels = sampler.batch(0, range(256)).noisy.double()
+    return _Objective(
+        network, spec_of(settings.model, network, centre=pixels.median().item(), scale=2 * pixels.std().item())
+    )
+
+
+def _validation_batches(blocks: Sequence[Block], multiple: int, device: torch.device) -> list[Batch]:
+    """Raw captures against the mean of all the others."""
+    batches = []
+    for block in blocks:
+        stack = Stack.read(block, device)
+        count, *shape = stack.frames.shape
+        sides = [min(size, _VALIDATION_SIDE) // multiple * multiple for size in shape]
+        rows, columns = (slice((size - side) // 2, (size + side) // 2) for size, side in zip(shape, sides, strict=True))
+        for capture in (
+            np.unique(np.array([0.25, 0.75] if len(blocks) < 3 else [0.5]) * count // 1) if count > 1 else ()
+        ):
+            noisy, target = stack.pair(int(capture), 1, "others", 0, (rows, columns))
+            batches.append(Batch(noisy[None, None], target[None, None], noise_batch([stack.noise], [1], device)))
+    return batches
+
+
+def one_cycle(progress: float) -> float:
+    """The learning rate over its peak: up for three tenths of the run, then down to nothing."""
+    low, angle = (0.1, progress / 0.3 - 1) if progress < 0.3 else (1e-4, (progress - 0.3) / 0.7)
+    return low + (1 - low) * (1 + math.cos(math.pi * angle)) / 2
+
+
+class Trainer:
+    """One rank of a run. Only the first writes."""
+
+    def __init__(
+        self, settings: Settings, data: TrainingData, files: RunFiles, device: torch.device, ranks: int = 1
+    ) -> None:
+        self.settings, self.files, self.device, self.peak = settings, files, device, data.peak
+        self.ranks, self.rank = ranks, distributed.get_rank() if ranks > 1 else 0
+        self.sampler = Sampler(data.training, settings, device)
+        self.objective = _new_objective(settings, data, self.sampler).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if ranks > 1 and device.type == "cuda":
+            self.objective = nn.SyncBatchNorm.convert_sync_batchnorm(self.objective)
+        self.optimiser = torch.optim.Adam(self.objective.parameters(), betas=(0.9, 0.99), fused=True)
+        self.validation = (
+            _validation_batches(data.validation, self.objective.spec.multiple, device) if self.rank == 0 else []
+        )
+        self.step, self.seconds = 0, 0.0
+        self.log: list[dict[str, float]] = []
+        if state := files.read(STATE):
+            saved = torch.load(io.BytesIO(state), device, weights_only=True)
+            self.objective.load_state_dict(saved["model"])
+            self.optimiser.load_state_dict(saved["optimiser"])
+            self.log, self.step, self.seconds = saved["log"], saved["log"][-1]["step"], saved["log"][-1]["seconds"]
+        self.model = DistributedDataParallel(self.objective) if ranks > 1 else self.objective
+
+    def _progress(self) -> float:
+        if self.ranks > 1 and self.settings.minutes:  # the ranks must agree on the time
+            distributed.broadcast(seconds := torch.tensor([self.seconds], device=self.device), 0)
+            self.seconds = seconds.item()
+        return max(
+            self.step / (self.settings.steps or math.inf), self.seconds / (60 * (self.settings.minutes or math.inf))
+        )
+
+    def train_on(self, batch: Batch, progress: float) -> Tensor:
+        self.optimiser.param_groups[0]["lr"] = self.settings.learning_rate * one_cycle(progress)
+        self.optimiser.zero_grad()
+        loss: Tensor = self.objective.loss(self.model(batch.noisy, *batch.noise), batch)
+        loss.backward()
+        self.optimiser.step()
+        return loss.detach()
+
+    @torch.no_grad()
+    def _validate(self) -> float:
+        self.objective.eval()
+        scores = []
+        for noisy, target, noise in self.validation:
+            error = (self.objective(noisy, *noise) - target).square().mean()
+            scores.append(10 * torch.log10((self.peak or target.max() - target.min()) ** 2 / error).item())
+        self.objective.train()
+        return float(np.mean(scores))
+
+    def _check(self, loss: float) -> None:
+        """Validate and save. The state goes last, so that a kill repeats a check and never skips one."""
+        psnr = 0.0 if self.rank else self._validate()
+        if not math.isfinite(psnr + (loss if self.step else 0)):
+            kept = f"The weights of step {self.log[-1]['step']} are kept" if self.log else "Nothing was saved"
+            raise FmdscaleError(f"The loss turned NaN by step {self.step}. {kept}. Try a lower learning rate.")
+        self.log.append({"step": self.step, "seconds": self.seconds, "loss": loss, "psnr": psnr})
+        if self.rank:
+            return
+        weights = encode_weights(self.objective.network, self.objective.spec)
+        self.files.write(LAST, weights)
+        if not any(row["psnr"] >= psnr for row in self.log[:-1]):
+            self.files.write(BEST, weights)
+        self.files.write_log(self.log)
+        torch.save(
+            {"model": self.objective.state_dict(), "optimiser": self.optimiser.state_dict(), "log": self.log},
+            state := io.BytesIO(),
+        )
+        self.files.write(STATE, state.getvalue())
+
+    def run(self) -> None:
+        share = self.settings.batch // self.ranks
+        places = range(self.rank * share, (self.rank + 1) * share)
+        began, total = time.monotonic() - self.seconds, torch.zeros((), device=self.device)
+        if not self.log:
+            self._check(math.nan)  # so fine-tuning never leaves a best that is worse than its start
+        progress = self._progress()
+        while progress < 1:
+            total += self.train_on(self.sampler.batch(self.step, places), progress)
+            self.step, self.seconds = self.step + 1, time.monotonic() - began
+            before, progress = progress, self._progress()
+            overdue = self.seconds - self.log[-1]["seconds"] > _LONGEST_UNSAVED
+            if int(progress * _CHECKS) > int(before * _CHECKS) or overdue or (self.step % 50 == 0 and total.isnan()):
+                self._check(total.item() / (self.step - self.log[-1]["step"]))
+                total.zero_()
+            self.files.progress(min(progress, 1))

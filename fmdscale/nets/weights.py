@@ -1,0 +1,91 @@
+"""Weights files. Ours are safetensors that say which network they fit and how it scales its input."""
+
+import io
+import json
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from fmdscale.errors import InputError
+from fmdscale.nets.fmd_models import DnCnn, Noise2Noise
+from fmdscale.nets.fmdnet import FmdNet
+from fmdscale.nets.noise_cnn import NoiseCnn
+
+FORMAT_VERSION = 1
+
+ARCHITECTURES: dict[str, Callable[[], Any]] = {
+    "dncnn": DnCnn,
+    "dncnn-direct": partial(DnCnn, residual=False),
+    "n2n": Noise2Noise,
+    "n2n-bn": partial(Noise2Noise, batch_norm=True),
+    "fmdnet": FmdNet,
+    "noise-cnn": NoiseCnn,
+}
+
+
+class Spec(NamedTuple):
+    """The network sees ``(z - centre) / scale``."""
+
+    architecture: str
+    halo: int
+    multiple: int
+    centre: float = 0.0
+    scale: float = 1.0
+    eight_bit: bool = False  # trained on 8-bit counts, so other data must be brought to their range
+
+
+def spec_of(architecture: str, model: Any, **scaling: Any) -> Spec:
+    return Spec(architecture, model.halo, model.multiple, **scaling)
+
+
+def encode_weights(model: nn.Module, spec: Spec, half: bool = False) -> bytes:
+    state = {
+        name: (value.half() if half else value).detach().cpu().contiguous()
+        for name, value in model.state_dict().items()
+    }
+    return safetensors.torch.save(state, {"fmdscale": json.dumps({"format": FORMAT_VERSION, **spec._asdict()})})
+
+
+def _read_ours(data: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    state = safetensors.torch.load(data)
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    if "fmdscale" not in header.get("__metadata__", {}):
+        raise ValueError("fmdscale did not write it, so its network is unknown")
+    described = json.loads(header["__metadata__"]["fmdscale"])
+    if described.pop("format") > FORMAT_VERSION:
+        raise ValueError("it needs a newer fmdscale")
+    return state, described
+
+
+def _read_checkpoint(data: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """One of the FMD authors' state dicts, which take ``z / 255 - 0.5``."""
+    try:
+        state = torch.load(io.BytesIO(data), "cpu", weights_only=True)
+    except Exception:
+        raise ValueError("it is corrupt, or a pickle that holds more than tensors, which is never run") from None
+    if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
+        raise ValueError("it holds more than a network's tensors")
+    architecture = "dncnn" if "dncnn.0.weight" in state else "n2n"
+    return state, {"architecture": architecture, "centre": 127.5, "scale": 255.0, "eight_bit": True}
+
+
+def decode_weights(data: bytes, name: object) -> tuple[nn.Module, Spec]:
+    """The network, on the CPU and in float32."""
+    try:
+        state, described = _read_ours(data) if data[8:9] == b"{" else _read_checkpoint(data)
+        with torch.device("meta"):  # no random initial weights: they would move the caller's generator
+            model = ARCHITECTURES[described["architecture"]]()
+        shapes = [{key: value.shape for key, value in part.items()} for part in (state, model.state_dict())]
+        if shapes[0] != shapes[1]:
+            raise ValueError("its tensors fit none of fmdscale's networks")
+        if not all(math.isfinite(value.float().sum()) for value in state.values()):
+            raise ValueError("some of its weights are not finite")
+    except (ValueError, KeyError, safetensors.SafetensorError) as error:
+        raise InputError(f"{name} cannot be used as weights: {error}.") from None
+    model.load_state_dict(state, assign=True)
+    return model.float(), Spec(**{"halo": model.halo, "multiple": model.multiple} | described)
