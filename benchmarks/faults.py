@@ -44,7 +44,7 @@ class Trial:
     def __init__(self, folder: Path, size: Size) -> None:
         self.folder, self.size, self.target = folder, size, str(folder / "result.zarr")
         self.source = make_archive(folder / "raw.zarr", size.stacks, size.captures, size.side)
-        process = self.begin()
+        process = self.begin(shards=1)
         began = time.monotonic()
         wait_until(lambda: (folder / "result.zarr" / "zarr.json").exists() or process.poll() is not None, "a clean run")
         self.seconds = time.monotonic() - began
@@ -91,12 +91,12 @@ def _ending(process: Popen[str]) -> str:
 
 @app.command
 def sigkill(kills: int = 20, seed: int = 0, size: Size = _DEFAULT) -> None:
-    """SIGKILL at random moments between a run's claim on its target and its end."""
+    """SIGKILL at random moments from a run's first shard to its end, and once before that shard."""
     moments = random.Random(seed)
     with _trial(size) as trial:
-        for _ in range(kills):
-            process = trial.begin()
-            time.sleep(trial.seconds * (share := moments.random()))
+        for share in (0, *(moments.random() for _ in range(kills - 1))):
+            process = trial.begin(shards=1 if share else 0)
+            time.sleep(trial.seconds * share)
             process.kill()
             process.communicate()
             trial.finish(f"killed at {share:4.0%}", trial.shards())

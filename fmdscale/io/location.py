@@ -196,7 +196,8 @@ class Location:
             return dict(_local_files(self.url))
         root = self.fs._strip_protocol(self.url) + "/"
         found = self.attempt(lambda: self.fs.find(self.url, detail=True))
-        return {path.removeprefix(root): info for path, info in found.items() if not path.endswith("/")}
+        files = {path: info for path, info in found.items() if info["type"] == "file" and not path.endswith("/")}
+        return {path.removeprefix(root): info for path, info in files.items()}
 
     def temporary(self) -> Path:
         """A hidden name beside a local file, from which a rename is atomic."""
@@ -221,7 +222,7 @@ class Location:
         try:
             self.fs.pipe_file(self.url, content, mode="create" if exclusive else "overwrite")
         except FileNotFoundError:
-            raise StoreError(f"{self}: its bucket does not exist. Create the bucket first") from None
+            raise StoreError(f"{self}: its bucket does not exist. Create the bucket first.") from None
         except OSError:
             if exclusive and self.fs.exists(self.url):  # servers word this refusal in different ways
                 raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(self)) from None

@@ -30,7 +30,7 @@ class Turn(NamedTuple):
 
     def check(self) -> None:
         if (self.root / TURN).read_if_present() != self.token:
-            raise StoreError(f"Another run has taken over {self.root}. Let that one end")
+            raise StoreError(f"Another run has taken over {self.root}. Let that one end first.")
 
 
 def _read_claim(target: Location) -> Claim | None:
@@ -42,6 +42,12 @@ def _read_claim(target: Location) -> Claim | None:
         raise StoreError(f"{target}: {CLAIM} is corrupt. Restore it, or choose another target.") from None
 
 
+def _holds_foreign_objects(target: Location) -> bool:
+    """Some S3 servers go on listing folders after their last object is removed."""
+    files = target.files()
+    return bool(files) and CLAIM not in files
+
+
 def find_claim(target: Location, job: str, overwrite: bool) -> Claim | None:
     """The claim that is there, if the job may go on. Writes nothing."""
     target.require_writable()
@@ -49,7 +55,7 @@ def find_claim(target: Location, job: str, overwrite: bool) -> Claim | None:
     # Listed first: a run that starts meanwhile makes its claim before anything else.
     is_taken = is_file or bool(set(target.entries()) - {OWN_FOLDER})
     claim = None if is_file else _read_claim(target)
-    if claim is None and is_taken:
+    if claim is None and is_taken and (is_file or target.is_local or _holds_foreign_objects(target)):
         raise StoreError(
             f"{target} exists and is not an fmdscale store, so it is never overwritten. Choose another target."
         )

@@ -37,7 +37,7 @@ def find_stacks(
     if not is_archive_name(archive):
         raise InputError(f"An archive's name ends in .zarr (and not .ome.zarr), unlike {archive}.")
     if is_store(root):
-        groups, skipped = open_groups(root.url, masked=False, pattern=pattern, axes=axes), []
+        groups, skipped = open_groups(source, masked=False, pattern=pattern, axes=axes), []
     else:
         catalogue = discover(root, pattern, axes)
         groups, skipped = (

@@ -131,7 +131,9 @@ class StoreRun:
                 if type(result.error) is StoreError:
                     unreachable.add(block.name)
                 if isinstance(result.error, _TargetError) or len(unreachable) >= _MOST_FAULTS_IN_A_ROW:
-                    raise StoreError(f"{result}.\nThis run is unfinished. The same command resumes it.")
+                    raise StoreError(
+                        f"{str(result).rstrip('.')}.\nThis run is unfinished. The same command resumes it."
+                    )
             else:
                 self._record(block, result)
                 self.outcome.written += 1

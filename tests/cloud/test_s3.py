@@ -91,6 +91,12 @@ def test_overwriting_removes_that_store_alone_whatever_its_name(s3, bucket):
     assert_holds(fs.open_archive(f"{bucket}/run1.zarr").raw, PIXELS)
 
 
+def test_the_place_of_a_removed_store_is_free(s3, bucket):
+    s3.client().put_object(**key_of(f"{bucket}/a.zarr/raw/c/0"), Body=b"old")
+    Location.of(f"{bucket}/a.zarr").remove()
+    assert fs.save(Camera().images(LENGTHS), f"{bucket}/a.zarr").written == 3
+
+
 def test_only_the_first_exclusive_write_succeeds(bucket):
     Location.of(f"{bucket}/claim").write([b"first"], exclusive=True)
     with pytest.raises(FileExistsError):
