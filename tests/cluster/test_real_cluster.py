@@ -24,6 +24,13 @@ from tests.store.samples import NOISE, contents, flip_bit, plain, shards, write_
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 
 
+@pytest.fixture(autouse=True)
+def restored_scheduler():
+    """A client that loses its scheduler stays in dask's settings, where later tests would find it."""
+    with dask.config.set(scheduler=None):
+        yield
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     environment = {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "1"}
