@@ -1,34 +1,16 @@
-"""Work on dask's graphs: taking a few blocks' tasks out of a very large one, and copying one."""
+"""Taking the tasks of a few blocks out of a very large graph."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from dask.base import clone_key
 from dask.blockwise import Blockwise
 from dask.core import keys_in_tasks
-from dask.graph_manipulation import clone
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.highlevelgraph import HighLevelGraph
 
 
 def layer_name(key: Any) -> Any:
     return key[0] if isinstance(key, tuple) and key else None
-
-
-def with_own_tasks(array: Any) -> Any:
-    """The same dask array under other keys, so that it shares no task with the original."""
-    copy = clone(array, seed="fmdscale", assume_layers=True)
-    for layer in copy.dask.layers.values():
-        # Dask renames the tasks of a rechunk or a selection, but not what they refer to.
-        if isinstance(layer, MaterializedLayer):
-            layer.mapping = {key: _renamed(task, key) for key, task in layer.items()}
-    return copy
-
-
-def _renamed(task: Any, key: Any) -> Any:
-    if not hasattr(task, "substitute") or not hasattr(task, "dependencies"):
-        return task
-    return task.substitute({other: clone_key(other, "fmdscale") for other in task.dependencies}, key=key)
 
 
 class TaskSource:

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import fmdscale as fs
 from fmdscale import schema
 from fmdscale.cluster import submission
-from fmdscale.cluster.graphs import TaskSource, with_own_tasks
+from fmdscale.cluster.graphs import TaskSource
 from fmdscale.cluster.submission import Call, run_calls
 from fmdscale.cluster.units import Failure, cut_units, run_unit
 from fmdscale.jobs.collect import collect
@@ -62,13 +62,11 @@ def test_one_block_of_a_huge_array_takes_only_its_own_tasks():
 @pytest.mark.parametrize(
     "change", [lambda a: a.rechunk(3), lambda a: a[[5, 0, 3]], lambda a: a[1:].cumsum(0), lambda a: a - a.mean()]
 )
-def test_any_graph_runs_in_batches_and_can_be_copied(change, monkeypatch):
+def test_any_graph_runs_in_batches(change, monkeypatch):
     monkeypatch.setattr(submission, "_SMALLEST_BATCH", 2)
     array = change(da.from_array(np.arange(8.0), chunks=2))
-    assert not set(with_own_tasks(array).dask) & set(array.dask)
-    for each in (array, with_own_tasks(array)):
-        blocks = results_of(each, np.copy)
-        np.testing.assert_array_equal(np.concatenate([blocks[index] for index in sorted(blocks)]), array)
+    blocks = results_of(array, np.copy)
+    np.testing.assert_array_equal(np.concatenate([blocks[index] for index in sorted(blocks)]), array)
 
 
 def test_calls_are_drawn_a_batch_at_a_time(monkeypatch):

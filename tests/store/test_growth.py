@@ -113,6 +113,14 @@ def test_selections_add_up_to_the_whole(lab, cli):
     xr.testing.assert_equal(fs.open_archive(lab.result).denoised, expected)
 
 
+def test_a_selected_stack_of_several_shards_gives_what_the_whole_gives(tmp_path, two_frame_shards):
+    raw = Camera().images(FIRST)
+    for operation in (fs.denoise, fs.ground_truth):
+        fs.save(operation(take(raw, {"fov": [1]})), store := tmp_path / f"{operation.__name__}.zarr")
+        whole = operation(raw)
+        np.testing.assert_array_equal(plain(store)[whole.name], whole.isel(fov=[1]))
+
+
 def test_a_pooled_model_cannot_change_under_stacks_that_are_left_out(tmp_path):
     def part(fov, pooled_over_all):
         raw = Camera().images(FIRST)
