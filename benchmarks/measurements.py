@@ -1,16 +1,16 @@
 """Our measurements beside xarray's and scikit-image's, on one core, and how true the calibration is.
 
-python benchmarks/measurements.py
+python -m benchmarks.measurements
 """
 
 import dask
 import numpy as np
 import tifffile
-from common import data, seconds, show
 from skimage.metrics import structural_similarity
 from skimage.registration import phase_cross_correlation
 
 import fmdscale as fs
+from benchmarks.common import data, seconds, show
 from fmdscale.kernels.scenes import SCENES
 
 

@@ -1,6 +1,6 @@
 """Our inference against a plain float32 eager loop, and how busy the sampler keeps the device.
 
-    python benchmarks/networks.py [cpu|cuda]
+    python -m benchmarks.networks [cpu|cuda]
 
 On the CPU both sides get one core. Frames come from memory and go back to it on both sides.
 """
@@ -11,9 +11,9 @@ import tempfile
 import dask
 import numpy as np
 import torch
-from common import data, seconds, show
 
 import fmdscale as fs
+from benchmarks.common import data, seconds, show
 from fmdscale.io.location import Location
 from fmdscale.jobs.run_folder import RunFolder
 from fmdscale.jobs.training_data import split_data

@@ -1,6 +1,6 @@
 """Our denoisers beside their peers: white Gaussian noise, 512x512 images, CPU time on one thread.
 
-    python benchmarks/peers.py VAPOURSYNTH_PYTHON [--skip-reference]
+    python -m benchmarks.peers VAPOURSYNTH_PYTHON [--skip-reference]
 
 This environment needs the `bm3d` package. VAPOURSYNTH_PYTHON is a Python 3.12 with numpy,
 vapoursynth==77, vapoursynth-bm3dcpu and vapoursynth-nlm-ispc. Nothing was tuned on these images.
@@ -16,10 +16,10 @@ from pathlib import Path
 
 import dask
 import numpy as np
-from common import psnr, show
 from skimage import color, data
 
 import fmdscale as fs
+from benchmarks.common import psnr, show
 
 IMAGES = {
     "camera": data.camera(),

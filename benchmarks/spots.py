@@ -1,6 +1,6 @@
 """The share of a faint spot's signal that each method keeps, and crops of each side by side.
 
-    python benchmarks/spots.py docs/images
+    python -m benchmarks.spots docs/images
 
 Spots have a sigma of 1.3 pixels and sit on an sCMOS background of 3 photons, with read noise of 1.5.
 The signal is summed within 3 pixels, as in aperture photometry, and averaged over 64 spots.
@@ -10,10 +10,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from common import psnr, show
 from matplotlib.figure import Figure
 
 import fmdscale as fs
+from benchmarks.common import psnr, show
 from fmdscale.ops.methods import ready_methods
 
 PHOTONS = (30, 60, 100, 200, 400, 1000)

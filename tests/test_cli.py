@@ -155,3 +155,13 @@ def test_an_expected_error_is_short_and_writes_nothing(cli, archive, arguments, 
     error = cli(*(argument.format(archive=archive) for argument in arguments)).error
     assert re.search(message, error) and len(error.splitlines()) <= 2
     assert list(tmp_path.iterdir()) == []
+
+
+def test_selecting_captures_respaces_them(cli, tmp_path):
+    tifffile.imwrite(
+        tmp_path / "a.tif", np.ones((6, 4, 4), "u2"), imagej=True, metadata={"axes": "TYX", "finterval": 0.5}
+    )
+    for name, captures in (("even", "0,2,4"), ("uneven", "0,1,4")):
+        cli("export", tmp_path / "a.tif", tmp_path / f"{name}.zarr", "--select", f"capture={captures}")
+    intervals = [fs.open_archive(tmp_path / f"{name}.zarr").frame_interval.item() for name in ("even", "uneven")]
+    np.testing.assert_array_equal(intervals, [1, np.nan])

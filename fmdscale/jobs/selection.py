@@ -29,6 +29,17 @@ def _labels(dataset: xr.Dataset, dim: str) -> list[str]:
     return [str(label) for label in dataset[dim].values] if dim in dataset.dims else []
 
 
+def _respaced(dataset: xr.Dataset, positions: Mapping[str, Any]) -> xr.Dataset:
+    """Every other capture or plane lies twice as far from the next; uneven ones have no spacing."""
+    for dim, spacing in (("capture", "frame_interval"), ("z", "z_step")):
+        if spacing in dataset.coords and len(strides := np.unique(np.diff(positions.get(dim, [])))):
+            factor = strides[0] if len(strides) == 1 else np.nan
+            dataset = dataset.assign_coords(
+                {spacing: dataset[spacing].variable.copy(data=factor * dataset[spacing].data)}
+            )
+    return dataset
+
+
 def select(groups: Mapping[str, xr.Dataset], selection: Mapping[str, Sequence[Any]]) -> dict[str, xr.Dataset]:
     """The stacks keep their ids, so a later run on the whole source does not compute them again."""
     wanted = {dim: [str(label) for label in labels] for dim, labels in selection.items()}
@@ -48,7 +59,7 @@ def select(groups: Mapping[str, xr.Dataset], selection: Mapping[str, Sequence[An
         positions = {dim: np.flatnonzero(np.isin(_labels(dataset, dim), labels)) for dim, labels in wanted.items()}
         if all(map(len, positions.values())):
             parts = {key: take(array, positions).variable for key, array in dataset.data_vars.items()}
-            selected[name] = dataset.isel(positions).assign(parts)
+            selected[name] = _respaced(dataset.isel(positions).assign(parts), positions)
     if not selected:
         raise InputError("No stack has all the labels of that selection.")
     return selected

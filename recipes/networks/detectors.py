@@ -54,14 +54,14 @@ class Microscopes:
         dice = self.dice
         spectrum = self._spectrum(noise / variance.sqrt())
         total, fine = (part.mean((1, 2)).view(-1, 1, 1, 1) for part in (spectrum, spectrum[:, 4:, 4:]))
-        as_white = torch.lerp(dice.chance(0.04), dice.chance(0.75), (fine > 0.55 * total).float())
+        as_white = torch.lerp(dice.chance(0.015), dice.chance(0.75), (fine > 0.6 * total).float())
         ramp = torch.linspace(1, -1, 8, device=dice.device)
         spectrum = spectrum * torch.exp(0.06 * dice.normal()[:, 0] * (ramp[:, None] + ramp))
         spectrum = torch.lerp(spectrum / spectrum.mean((1, 2), keepdim=True), torch.ones_like(spectrum), as_white[:, 0])
-        scale = torch.lerp(total, fine, as_white) * torch.exp((0.07 + 0.2 * dice.chance(0.1)) * dice.normal())
-        flat = dice.chance(0.04)
-        b = scale * torch.lerp(floor * torch.exp(0.15 * dice.normal()), variance.mean((2, 3), keepdim=True), flat)
-        a = torch.maximum(scale * gain * torch.exp(0.06 * dice.normal()) * (1 - flat), b.sqrt() / 500)
+        scale = torch.lerp(total, fine, as_white) * torch.exp((0.05 + 0.2 * dice.chance(0.03)) * dice.normal())
+        flat = dice.chance(0.02)
+        b = scale * torch.lerp(floor * torch.exp(0.1 * dice.normal()), variance.mean((2, 3), keepdim=True), flat)
+        a = torch.maximum(scale * gain * torch.exp(0.04 * dice.normal()) * (1 - flat), b.sqrt() / 500)
         # At low light the offset cannot be placed to better than a few hundredths of a photon.
         return NoiseBatch(a, b + 0.02 * a * a * dice.normal(), spectrum)
 
@@ -74,9 +74,10 @@ class Microscopes:
         peak = torch.lerp(dice.log_uniform(4, 1000), dice.log_uniform(0.3, 20000), dice.chance(0.25)) * (1 + 3 * colour)
         photons = peak * random_scenes(self.scenes, dice, side, soft)
 
-        pattern = camera * dice.chance(0.5) * dice.uniform(0, 0.02)
+        # What repeats in every capture is kept, as in a mean of them: a fixed pattern, and hot pixels.
+        pattern = dice.chance(0.6) * dice.uniform(0, 1) * (0.07 - 0.04 * camera)
         hot = camera * dice.chance(0.3) * (torch.rand_like(photons) < dice.log_uniform(2e-5, 1e-3))
-        photons = photons * (1 + pattern * dice.normal(side, side)) + hot * peak * torch.rand_like(photons) ** 3
+        photons = photons * torch.exp(pattern * dice.normal(side, side)) + hot * peak * torch.rand_like(photons) ** 3
 
         # Multiplication adds noise: an EMCCD doubles the variance, and a photomultiplier adds up to half.
         excess = (1 - colour) * torch.lerp(dice.chance(0.85) * dice.uniform(0, 0.5), dice.chance(0.4), camera) + 1e-3
@@ -104,7 +105,7 @@ class Microscopes:
         variance = gain * clean.clamp(min=0) + floor
         noise = self._as_estimated(gain, floor, noisy - clean, variance)
 
-        high = peak * torch.lerp(dice.uniform(0.6, 2), 100 + 0 * peak, dice.chance(0.7)) + 4 * (gain + read)
+        high = peak * (dice.uniform(0.6, 2) + 100 * dice.chance(0.7)) + 4 * (gain + read)
         low = torch.lerp(dice.uniform(-1.5, 0.3) * floor.sqrt(), -100 * (read + step), 1 - camera * dice.chance(0.2))
         return noisy.clamp(low, high), _clipped_mean(clean, variance.sqrt(), low, high), noise
 

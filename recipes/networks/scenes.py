@@ -19,7 +19,7 @@ SIDE = 512
 
 def _drawn(seed):
     rng = np.random.default_rng([1, seed])
-    return draw_scene(list(SCENES)[seed % len(SCENES)], (SIDE, SIDE), rng, rng.uniform(0.45, 1.1))
+    return draw_scene(list(SCENES)[seed % len(SCENES)], (SIDE, SIDE), rng, rng.uniform(0.55, 1.1))
 
 
 def as_scene(image):
@@ -89,13 +89,23 @@ def blur(images, sigma, radius=8):
 
 def warped_crops(scenes, dice, side):
     """Turned, mirrored, stretched and zoomed."""
-    angle, zoom = dice.uniform(0, 2 * np.pi), dice.log_uniform(0.4, 1.35) * side / SIDE
+    angle, zoom = dice.uniform(0, 2 * np.pi), dice.log_uniform(0.55, 1.6) * side / SIDE
     stretch, mirror = dice.log_uniform(0.85, 1.18), 1 - 2 * dice.chance(0.5)
     cos, sin = zoom * angle.cos(), zoom * angle.sin()
     rows = [cos * stretch, -sin * stretch, dice.uniform(-0.7, 0.7), mirror * sin, mirror * cos, dice.uniform(-0.7, 0.7)]
     grid = functional.affine_grid(torch.cat(rows, dim=1).view(-1, 2, 3), (dice.count, 1, side, side), False)
     chosen = scenes[torch.randint(len(scenes), (dice.count,), device=scenes.device)]
     return functional.grid_sample(chosen, grid, "bicubic", "reflection", False).clamp(min=0)
+
+
+def streaks(dice, side):
+    """Noise drawn out along a slowly turning direction, like fibres too fine to tell apart."""
+    y, x = torch.meshgrid(*[torch.linspace(-1, 1, side, device=dice.device)] * 2, indexing="ij")
+    angle = dice.uniform(0, np.pi)
+    across = angle.cos() * x + angle.sin() * y + dice.uniform(0, 0.15) * dice.field(side, 3)
+    along = (angle.cos() * y - angle.sin() * x) / dice.log_uniform(4, 25)
+    grid = torch.stack([across, along], dim=-1)[:, 0] * dice.uniform(0.2, 0.6)
+    return functional.grid_sample(dice.normal(side, side), grid, "bicubic", "reflection", False)
 
 
 def random_scenes(scenes, dice, side, soft):
@@ -105,8 +115,9 @@ def random_scenes(scenes, dice, side, soft):
     # Real labelling is uneven down to the size of the point-spread function.
     grain = dice.uniform(0, 0.22) * dice.field(side, side * 2 // 3) + dice.uniform(0, 0.2) * dice.field(side, side // 3)
     grain = dice.chance(0.75) * (grain + dice.uniform(0, 0.15) * dice.field(side, side // 7))
+    grain = grain + dice.chance(0.3) * dice.uniform(0.05, 0.4) * streaks(dice, side)
     x = x * torch.exp(grain + dice.uniform(0, 0.4) * dice.field(side, 6))
-    sigma = torch.lerp(0.2 + dice.chance(0.55) * dice.uniform(0.15, 0.9), dice.log_uniform(0.7, 3.0), soft)
+    sigma = torch.lerp(0.2 + dice.chance(0.4) * dice.uniform(0.15, 0.7), dice.log_uniform(0.6, 2.6), soft)
     x = blur(x, sigma)
     haze = functional.interpolate(
         blur(functional.avg_pool2d(x, 4), dice.uniform(0.8, 4)), scale_factor=4, mode="bicubic"

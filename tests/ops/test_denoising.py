@@ -56,6 +56,11 @@ def test_units_change_nothing(scale, shift):
     assert np.sqrt(np.mean(difference**2)) < 0.06 * np.std(frames - SMALL.reference.values[0, 0, 0])
 
 
+def test_a_result_can_be_denoised_again():
+    once = fs.denoise(SMALL.raw)
+    assert (fs.denoise(once).a < once.a / 2).all()
+
+
 def test_the_input_is_not_written_to():
     frames = SMALL.raw.values[0, 0, 0].astype(np.float32)
     frames[0, 5, 5] = np.nan

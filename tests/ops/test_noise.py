@@ -77,7 +77,7 @@ def test_one_frame_shows_correlation_only_where_there_is_some():
 )
 def test_gain_is_found(method, settings):
     data = stack("nuclei", captures=4, **settings)
-    assert float(fs.estimate_noise(data.raw, method).a) == pytest.approx(float(data.a), rel=0.12)
+    assert float(fs.estimate_noise(data.raw, method).a) == pytest.approx(float(data.a), rel=0.1)
 
 
 @pytest.mark.parametrize("captures", [1, 6])

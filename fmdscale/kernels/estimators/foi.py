@@ -15,10 +15,10 @@ from fmdscale.kernels.types import Array, Floats
 
 _DAUBECHIES = np.array([0.035226292, -0.085441274, -0.135011020, 0.459877502, 0.806891509, 0.332670553])
 _DETAIL = (_DAUBECHIES[::-1] * (-1) ** np.arange(6)).astype(np.float32)
-_APPROXIMATION = (_DAUBECHIES / _DAUBECHIES.sum()).astype(np.float32)
+# Turned round, so that both filters weigh the same pixels most.
+_APPROXIMATION = (_DAUBECHIES[::-1] / _DAUBECHIES.sum()).astype(np.float32)
 _WINDOW = 7
 _EDGE_THRESHOLD = 1.3  # in standard deviations of the detail
-_TEXTURE_THRESHOLD = 2.0  # times what white noise gives
 _FEWEST_SMOOTH = 0.25
 
 
@@ -37,19 +37,17 @@ def _smooth_pixels(frame: Floats, limits: tuple[float, float]) -> list[Array]:
     # Edges and ridges: the smoothed signal's slope, and its distance from a finer smoothing.
     slopes = np.gradient(np.pad(guide, 1, mode="edge"))
     edge = (np.abs(slopes[0]) + np.abs(slopes[1]))[1:-1, 1:-1] + np.abs(finer - guide)
-    # Fine texture has no slope to speak of, but it shows in the approximation's own detail.
-    texture = box_mean((signal - finer) ** 2, 3) / np.float32(_TEXTURE_THRESHOLD * 2 / 9)
-    edge = np.maximum(edge / np.float32(_EDGE_THRESHOLD), np.sqrt(texture))
-    varying = box_mean(frame[2:-3:2, 2:-3:2] != frame[3:-2:2, 3:-2:2], _WINDOW) > 0
+    middle = frame[1:-4:2, 1:-4:2]
+    varying = box_mean(middle != frame[2:-3:2, 2:-3:2], _WINDOW) > 0
     usable = varying & np.isfinite(edge) & (deviation > 0)
     roughness = edge[usable] / deviation[usable]
-    chosen = roughness < 1
+    chosen = roughness < _EDGE_THRESHOLD
     if len(roughness) and chosen.mean() < _FEWEST_SMOOTH:
         chosen = roughness <= np.quantile(roughness, _FEWEST_SMOOTH)
     usable[usable] = chosen
-    middle = frame[3:-2:2, 3:-2:2][usable]
-    levels = [guide[usable] + np.float64(centre), signal[usable] + np.float64(centre)]
-    return [*levels, detail[usable] ** 2, middle <= limits[0], middle >= limits[1]]
+    # The detail's variance follows the pixels under its own filter, so the level is taken there.
+    levels = [guide[usable] + np.float64(centre), filter_valid(centred, _DETAIL**2, 2)[usable] + np.float64(centre)]
+    return [*levels, detail[usable] ** 2, middle[usable] <= limits[0], middle[usable] >= limits[1]]
 
 
 def measure_foi(frames: Sequence[Floats]) -> Evidence:
