@@ -6,12 +6,18 @@ python -m benchmarks.measurements
 import dask
 import numpy as np
 import tifffile
+from scipy import fft, ndimage
 from skimage.metrics import structural_similarity
 from skimage.registration import phase_cross_correlation
 
 import fmdscale as fs
 from benchmarks.common import data, seconds, show
-from fmdscale.kernels.scenes import SCENES
+from fmdscale.kernels.scenes import SCENES, draw_scene
+
+
+def their_drift(frames):
+    mean = frames.mean(axis=0)
+    return -np.array([phase_cross_correlation(mean, f, upsample_factor=20, normalization=None)[0] for f in frames])
 
 
 def speed():
@@ -27,13 +33,10 @@ def speed():
             for f in frames
         ]
 
-    def their_drift():
-        return [-phase_cross_correlation(mean, f, upsample_factor=20, normalization=None)[0] for f in frames]
-
     pairs = {
         "average of 8 / xarray's rolling mean": (lambda: fs.average(frames, 8, "circular"), rolling),
         "ssim / scikit-image": (lambda: fs.ssim(frames, mean, data_range=255), their_ssim),
-        "drift / scikit-image": (lambda: fs.drift(frames), their_drift),
+        "drift / scikit-image": (lambda: fs.drift(frames), lambda: their_drift(frames)),
         "calibration / denoising": (lambda: fs.estimate_noise(frames), lambda: fs.denoise(frames, noise=noise)),
     }
     rows = []
@@ -50,6 +53,20 @@ def speed():
             }
         )
     show("For each frame of a real stack of 50", rows)
+
+
+def drift_accuracy():
+    rng, rows = np.random.default_rng(0), []
+    for photons in (10, 100):
+        errors = {"ours": [], "scikit-image": []}
+        for kind in SCENES:
+            shifts, spectrum = rng.uniform(-0.5, 0.5, (20, 2)), fft.fft2(draw_scene(kind, (544, 544), rng))
+            scenes = [fft.ifft2(ndimage.fourier_shift(spectrum, shift)).real[16:-16, 16:-16] for shift in shifts]
+            frames = rng.poisson(photons * np.maximum(scenes, 0) + 0.2).astype(np.float32)
+            for name, found in zip(errors, (fs.drift(frames), their_drift(frames)), strict=True):
+                errors[name].append(abs(found - shifts + shifts.mean(axis=0)).max())
+        rows.append({"photons": photons} | {name: float(max(worst)) for name, worst in errors.items()})
+    show("The largest error of drift in pixels, over five 512x512 scenes", rows)
 
 
 def accuracy():
@@ -86,5 +103,6 @@ def other_microscopes():
 
 with dask.config.set(num_workers=1):
     speed()
+drift_accuracy()
 accuracy()
 other_microscopes()

@@ -56,7 +56,7 @@ def test_the_main_job_on_real_data(cli, data, tmp_path):
 
 
 def test_noise_reports_each_stack_and_goes_on_past_a_blank_one(cli, archive):
-    rows = table(cli("noise", archive, "--json")).set_index(["sample", "fov"])
+    rows = table(cli("noise", archive, "--json", "--offset", 100)).set_index(["sample", "fov"])
     assert len(rows) == 5
     still, drifting, blank = rows.loc["membranes", 1], rows.loc["filaments", 1], rows.loc["=blank", 1]
     assert (still.estimator, drifting.estimator, blank.estimator) == ("stack", "single", "none")

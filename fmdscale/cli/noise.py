@@ -33,7 +33,7 @@ def noise(
     import pandas as pd
 
     from fmdscale.jobs.calibration_file import check_calibration_target, write_calibration
-    from fmdscale.jobs.progress import list_briefly
+    from fmdscale.jobs.progress import failure_lines, list_briefly
     from fmdscale.jobs.summary import main_images, stored_dtype
     from fmdscale.ops.conventions import to_convention
     from fmdscale.studies.survey import noise_of, survey
@@ -56,5 +56,5 @@ def noise(
     output.show(pd.concat([found.table for found in surveys], ignore_index=True))
     if save_to:
         write_calibration([found.noise for found in surveys], save_to)
-    if failed := [f"{stack}: {cause}" for found in surveys for stack, cause in found.failed.items()]:
+    if failed := [line for found in surveys for line in failure_lines(found.failed)]:
         raise StoreError(list_briefly(failed))

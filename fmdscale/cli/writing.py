@@ -15,10 +15,11 @@ if TYPE_CHECKING:
 
 def report_outcome(outcome: "Outcome", target: str) -> None:
     from fmdscale.io.location import redact
+    from fmdscale.jobs.progress import failure_lines
     from fmdscale.jobs.summary import plural
 
-    for stack, cause in outcome.failed.items():
-        say(f"Left out {cause if cause.startswith(stack) else f'{stack}: {cause}'}")
+    for line in failure_lines(outcome.failed):
+        say(f"Left out {line}")
     kept = f", and kept {outcome.kept:,} that were finished" if outcome.kept else ""
     say(f"{redact(target)}: wrote {plural(outcome.written, 'block')}{kept}.")
 

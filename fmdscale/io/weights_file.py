@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cache
 from importlib import resources
 
 from fmdscale.errors import InputError
@@ -10,6 +11,7 @@ from fmdscale.io.location import Location, Source
 _LARGEST = 2**28
 
 
+@cache
 def read_bundled(name: str) -> bytes:
     return (resources.files("fmdscale") / "weights" / name).read_bytes()
 

@@ -6,7 +6,7 @@ import xarray as xr
 from fmdscale.errors import StoreError
 from fmdscale.io.manifest import StackNames
 from fmdscale.jobs.collect import collect
-from fmdscale.jobs.progress import list_briefly, note
+from fmdscale.jobs.progress import failure_lines, list_briefly, note
 from fmdscale.jobs.summary import captures_of
 from fmdscale.kernels.estimators.stack import MOVING
 from fmdscale.ops.motion import drift
@@ -21,7 +21,7 @@ def still_stacks(images: xr.DataArray) -> tuple[xr.DataArray, xr.Dataset]:
     counts, shifts = captures_of(images), drift(images)
     found, failed = collect(estimate_noise(images).assign(drift=shifts), counts > 1, "Calibrating stacks")
     if failed:
-        raise StoreError(list_briefly([f"{stack}: {cause}" for stack, cause in failed.items()]))
+        raise StoreError(list_briefly(failure_lines(failed)))
     found = found.reset_coords(drop=True).transpose(*counts.dims, ...)
     far = (abs(found["drift"]) > MOST_DRIFT).any([dim for dim in shifts.dims if dim not in counts.dims])
     moving = (found["motion"] > MOVING) | far

@@ -9,7 +9,7 @@ from fmdscale.io.location import Location
 from fmdscale.io.manifest import MANIFEST
 from fmdscale.jobs.claims import Claim, claim_cleared, claim_empty, find_claim
 from fmdscale.jobs.outcome import Outcome
-from fmdscale.jobs.progress import list_briefly
+from fmdscale.jobs.progress import failure_lines, list_briefly
 from fmdscale.jobs.storable import check_storable
 from fmdscale.jobs.store_run import StoreRun
 from fmdscale.jobs.targets import COPY, job_of, refuse_own_source
@@ -62,7 +62,7 @@ def write_store(
         run.skip_finished()
     run.write_pending(turn)
     if run.outcome.failed and not skip_failed:
-        causes = [why if why.startswith(stack) else f"{stack}: {why}" for stack, why in run.outcome.failed.items()]
+        causes = failure_lines(run.outcome.failed)
         raise StoreError(
             f"{list_briefly(causes)}\n{root} is unfinished. Mend that and run again, or finish without (--skip-failed)."
         )

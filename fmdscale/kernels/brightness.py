@@ -6,7 +6,7 @@ a denoiser removes should have no coarse structure: any that it has is added bac
 
 import numpy as np
 
-from fmdscale.kernels.jit import kernel
+from fmdscale.kernels.jit import inline, kernel
 from fmdscale.kernels.noise_model import NoiseModel
 from fmdscale.kernels.types import Array, Floats, as_floats
 
@@ -29,7 +29,7 @@ def within_noise(noisy: Floats, denoised: Floats, noise: NoiseModel) -> Floats:
     return flat.reshape(noisy.shape)
 
 
-@kernel
+@inline
 def _cell_residuals(noisy: Floats, denoised: Floats) -> tuple[Array, Array]:
     height, width = noisy.shape
     sums = np.zeros((-(-height // _CELL), -(-width // _CELL)))
@@ -49,7 +49,7 @@ def _cell_residuals(noisy: Floats, denoised: Floats) -> tuple[Array, Array]:
     return sums, counts
 
 
-@kernel
+@inline
 def _add_interpolated(frame: Floats, cells: Array) -> None:
     height, width = frame.shape
     centres = (np.arange(cells.shape[1]) + 0.5) * _CELL - 0.5
@@ -68,17 +68,23 @@ def _add_interpolated(frame: Floats, cells: Array) -> None:
             frame[y, x] += above[x] + down * (below[x] - above[x])
 
 
+@inline
 def _blur(cells: Array) -> Array:
     for _ in range(2):
-        padded = np.concatenate([cells[:1], cells, cells[-1:]])
-        cells = ((padded[:-2] + padded[2:]) / 4 + cells / 2).T
+        turned = np.empty((cells.shape[1], cells.shape[0]))
+        for row in range(len(cells)):
+            above, below = cells[max(row - 1, 0)], cells[min(row + 1, len(cells) - 1)]
+            for column in range(cells.shape[1]):
+                turned[column, row] = (above[column] + below[column]) / 4 + cells[row, column] / 2
+        cells = turned
     return cells
 
 
+@kernel
 def restore_brightness(noisy: Floats, denoised: Floats) -> None:
     """Add the residual, blurred over about 14 pixels (sigma), to ``denoised`` in place."""
     sums, counts = _cell_residuals(noisy, denoised)
-    if counts.any():
+    if counts.sum() > 0:
         bias = _blur(sums) / np.maximum(_blur(counts), 1e-9)
         bias += (sums.sum() - (bias * counts).sum()) / counts.sum()
-        _add_interpolated(denoised, np.ascontiguousarray(bias))
+        _add_interpolated(denoised, bias)

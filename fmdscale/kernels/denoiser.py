@@ -39,7 +39,7 @@ class Denoiser(ABC):
 
     def batch_size(self, pixels: int) -> int:
         """How many frames of this size `denoise_batch` takes at once."""
-        return 1
+        return min(max(2**16 // pixels, 1), 256)
 
     def check_input(self, dtype: np.dtype[Any]) -> None:  # noqa: B027
         """Refuse pixels of a type that the method cannot take."""

@@ -1,5 +1,6 @@
 """What surrounds every denoiser: holes, the change of domain, tiling and brightness."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,7 +40,7 @@ class _Frame:
             tile = tile.copy()
             fill_holes(self.pixels, self.least, tile, window[0].start, window[1].start, self.typical)
         padding = [(0, round_up(size, self.denoiser.multiple) - size) for size in tile.shape]
-        if np.any(padding):
+        if any(after for _, after in padding):
             tile = np.pad(tile, padding, mode="symmetric")
         return as_floats(self.denoiser.to_domain(tile, self.noise))
 
@@ -75,7 +76,7 @@ def denoise_frames(
     work: list[tuple[_Frame, Floats, Any]] = []
     for pixels, noise, result in zip(frames, models, out, strict=True):
         frame = _Frame(pixels, noise, denoiser)
-        if (noise.is_noisy or denoiser.blind) and not np.isnan(frame.typical):
+        if (noise.is_noisy or denoiser.blind) and not math.isnan(frame.typical):
             work.append((frame, result, denoiser.prepare(frame.pixels, noise)))
         else:
             result[...] = frame.pixels

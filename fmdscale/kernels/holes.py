@@ -10,15 +10,21 @@ from fmdscale.kernels.vst import lowest_value
 # Noise goes this many photons under the transform's floor less than once in a million pixels.
 _IMPOSSIBLE_PHOTONS = 6
 
+LEAST_FINITE = np.finfo(np.float32).min
+
 
 def least_possible(noise: NoiseModel) -> np.float32:
     """Anything lower is a dead pixel or the zero border of a registered frame."""
     least = lowest_value(noise) - _IMPOSSIBLE_PHOTONS * noise.a if noise.a > 0 else -np.inf
-    return np.float32(max(least, float(np.finfo(np.float32).min)))
+    return np.float32(max(least, float(LEAST_FINITE)))
 
 
+@kernel
 def has_holes(frame: Floats, least: np.float32) -> bool:
-    return not (frame.min() >= least and frame.max() < np.inf)
+    pixels, measured = frame.ravel(), 0
+    for i in range(len(pixels)):
+        measured += (pixels[i] >= least) & (pixels[i] < np.inf)
+    return measured < len(pixels)
 
 
 def find_holes(frame: Floats, least: np.float32) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import fft
 
 from fmdscale.kernels.filters import filter_valid
+from fmdscale.kernels.jit import kernel
 from fmdscale.kernels.types import Array, as_floats
 
 # Frames are halved first. That is four times less work, and the finest scale is mostly noise.
@@ -57,7 +58,9 @@ def _halved(frame: Array) -> Array | None:
     values = small if known.all() else small[known]
     if values.size == 0 or values.min() == values.max():
         return None
-    return np.where(known, small - values.mean(), np.float32(0))
+    small -= values.mean()
+    small /= np.float32(values.max() - values.min())  # so that no product leaves float32's range
+    return small if values is small else np.where(known, small, np.float32(0))
 
 
 def _spectrum(small: Array, grid: _Grid) -> Array:
@@ -70,27 +73,32 @@ def _phases(grid: _Grid, shift: Array) -> tuple[Array, Array]:
     )
 
 
+@kernel
+def _agreement(cross: Array, weight: Array, down: Array, across: Array) -> float:
+    """Of the phases with a shift, in standard errors. Two frames of mere noise give under 5."""
+    sums, squares = np.zeros(len(across), np.float32), np.zeros(len(across), np.float32)
+    for y in range(len(down)):
+        for x in range(len(across)):
+            value = cross[y, x] * down[y] * across[x]
+            sums[x] += weight[y, x] * value.real / np.sqrt(value.real**2 + value.imag**2 + np.float32(1e-36))
+            squares[x] += weight[y, x] ** 2
+    return float(sums.sum() / np.sqrt(squares.sum() / 2))
+
+
 def _locate(spectrum: Array, target: Array, grid: _Grid) -> Array:
     """The whole-pixel peak, then Newton's method on the correlation's Fourier series."""
     cross = spectrum * target.conj() * grid.weight
     size = np.array(grid.shape)
-    shift = (
-        (np.array(np.unravel_index(fft.irfft2(cross, grid.shape).argmax(), grid.shape)) + size // 2) % size - size // 2
-    ).astype(float)
-    # The phases' agreement with this shift, in standard errors. Two frames of mere noise give under 5.
-    down, across = _phases(grid, shift)
-    phases = cross * (grid.weight / np.maximum(np.abs(cross), np.float32(1e-30)))
-    if np.einsum("y,y", down, np.einsum("yx,x->y", phases, across)).real < _SIGNIFICANT * np.sqrt(
-        (grid.weight**2).sum() / 2
-    ):
+    peak = np.array(np.unravel_index(fft.irfft2(cross, grid.shape).argmax(), grid.shape), float)
+    shift = (peak + size // 2) % size - size // 2
+    if _agreement(cross, grid.weight, *_phases(grid, shift)) < _SIGNIFICANT:
         return np.full(2, np.nan)
     cross[:, 0] /= 2  # the other columns stand for their mirror images too
     powers = [((1j * along) ** np.arange(3)[:, None]).astype(np.complex64) for along in (grid.along_y, grid.along_x)]
     for _ in range(3):
         down, across = _phases(grid, shift)
-        d = np.einsum("ay,yb->ab", powers[0] * down, np.einsum("yx,bx->yb", cross, powers[1] * across)).real.astype(
-            float
-        )
+        by_row = np.einsum("yx,bx->yb", cross, powers[1] * across)
+        d = np.einsum("ay,yb->ab", powers[0] * down, by_row).real.astype(float)  # derivatives, by order in y and x
         hessian = np.array([[d[2, 0], d[1, 1]], [d[1, 1], d[0, 2]]])
         if d[2, 0] >= 0 or np.linalg.det(hessian) <= 0:
             break
@@ -98,8 +106,8 @@ def _locate(spectrum: Array, target: Array, grid: _Grid) -> Array:
     return np.asarray(shift)
 
 
-def _register(small: Array, target: Array, grid: _Grid) -> tuple[Array, Array]:
-    """The shift, and the spectrum with it undone.
+def _register(small: Array, target: Array, grid: _Grid) -> tuple[Array, Array, Array]:
+    """The shift in whole pixels, the rest, and the spectrum with the first undone.
 
     The window stays put while the scene moves, which shortens a shift by a few percent. So a large
     one is undone in whole pixels, and the rest found again.
@@ -110,16 +118,20 @@ def _register(small: Array, target: Array, grid: _Grid) -> tuple[Array, Array]:
         whole = np.rint(rest)
         spectrum = _spectrum(np.nan_to_num(move_back(small, whole), copy=False), grid)
         rest = _locate(spectrum, target, grid)
-    return whole + rest, spectrum * np.outer(*_phases(grid, np.nan_to_num(rest)))
+    return whole, rest, spectrum
 
 
 def make_template(frames: Array) -> Template:
     smalls = [small for small in map(_halved, frames) if small is not None]
     aligned: list[Array] = []
+    total: Array = np.zeros((), np.complex64)
     for small in smalls:
         grid = _grid(frames[0].shape)
-        aligned.append(_register(small, np.sum(aligned, axis=0), grid)[1] if aligned else _spectrum(small, grid))
-    return Template(smalls, aligned, np.sum(aligned, axis=0))
+        if aligned:
+            _, rest, spectrum = _register(small, total, grid)
+        aligned.append(spectrum * np.outer(*_phases(grid, np.nan_to_num(rest))) if aligned else _spectrum(small, grid))
+        total = total + aligned[-1]
+    return Template(smalls, aligned, total)
 
 
 def find_shift(frame: Array, template: Template) -> Array:
@@ -128,9 +140,14 @@ def find_shift(frame: Array, template: Template) -> Array:
     if small is None or not template.frames:
         return np.full(2, np.nan)
     # A frame's own noise in the template would hold it where it is.
-    own = [moved for held, moved in zip(template.frames, template.aligned, strict=True) if np.array_equal(held, small)]
+    own = [
+        moved
+        for held, moved in zip(template.frames, template.aligned, strict=True)
+        if held[0, 0] == small[0, 0] and np.array_equal(held, small)
+    ]
     target = template.total - sum(own) if len(own) < len(template.frames) else template.total
-    return 2 * _register(small, target, _grid(frame.shape))[0]
+    whole, rest, _ = _register(small, target, _grid(frame.shape))
+    return np.asarray(2 * (whole + rest))
 
 
 def move_back(frame: Array, shift: Array) -> Array:

@@ -72,6 +72,8 @@ def _average(images: xr.DataArray, n: int, mode: str) -> xr.DataArray:
     if mode == "bin" and "frame_interval" in images.coords:
         interval = images["frame_interval"].variable
         images = images.assign_coords(frame_interval=interval.copy(data=n * interval.data))
+    if mode == "bin" and "captures" in images.coords:
+        images = images.assign_coords(captures=images["captures"].variable // n)
     return finish(means, images, "average", {"operation": "average", "n": n, "mode": mode}, captures=captures)
 
 

@@ -12,6 +12,8 @@ from fmdscale.kernels.types import Array
 from fmdscale.lineage import Lineage, Step, attach, lineage_of, take
 from fmdscale.schema import FOV_DIMS, FRAME_DIMS, SPECTRUM_DIMS, check_frame_size, is_image, stack_dims
 
+_MODEL = ("a", "b", "offset")  # a denoised input carries them, and they hold for nothing made from it
+
 Images = TypeVar("Images", xr.DataArray, Array)
 
 
@@ -22,6 +24,11 @@ def _with_dims(images: Any, what: str) -> xr.DataArray:
         raise InputError(
             f"{what} has shape {np.shape(images)}, but a plain array is (y, x) or (capture, y, x). "
             "Name its axes with xarray.DataArray."
+        )
+    if np.ndim(images) == 3 and np.shape(images)[2] in (3, 4) and min(np.shape(images)[:2]) > 16:
+        raise InputError(
+            f"{what} has shape {np.shape(images)}, like a colour image, but a plain array is (capture, y, x). "
+            "Use xarray.DataArray(image, dims=('y', 'x', 'channel'))."
         )
     return xr.DataArray(images, dims=("capture", *FRAME_DIMS)[-np.ndim(images) :])
 
@@ -58,6 +65,8 @@ def cover(other: xr.DataArray, images: xr.DataArray, what: str) -> xr.DataArray:
         if dim in other.indexes and dim in images.coords and dim not in FRAME_DIMS:
             if dim in images.indexes and other.indexes[dim].equals(images.indexes[dim]):
                 continue
+            if not other.indexes[dim].is_unique:
+                raise InputError(f"{what} has a label of {dim} twice.")
             wanted = images[dim].values
             found = other.indexes[dim].get_indexer(wanted.ravel())
             if (found < 0).any():
@@ -66,6 +75,8 @@ def cover(other: xr.DataArray, images: xr.DataArray, what: str) -> xr.DataArray:
         elif dim not in SPECTRUM_DIMS and other.sizes[dim] != images.sizes.get(dim):
             theirs = f"{images.sizes[dim]}" if dim in images.dims else "no such dimension"
             raise InputError(f"{what} has {other.sizes[dim]} along {dim}, but the images have {theirs}.")
+        elif dim in other.indexes and dim in images.indexes and not np.allclose(other[dim], images[dim], 1e-5, 0):
+            raise InputError(f"{what} has other coordinates along {dim} than the images.")
     return take(other, positions) if positions else other
 
 
@@ -94,6 +105,7 @@ def finish(
     coords = images.coords.to_dataset().drop_dims(
         [dim for dim in images.dims if images.sizes[dim] != values.sizes.get(dim)], errors="ignore"
     )
+    coords = coords.drop_vars([name for name in _MODEL if name not in images.dims], errors="ignore")
     result = xr.DataArray(values, coords=coords.coords, name=name)
     if result.chunks is not None:
         lineage: Lineage = lineage_of(images)

@@ -24,7 +24,7 @@ from fmdscale.nets.noise_estimator import measure_with_network
 from fmdscale.nets.weights import Spec, decode_weights
 
 FMDNET_WEIGHTS = "fmdnet.safetensors"
-_GPU_BATCH_PIXELS = 2**21
+_GPU_BATCH_FACTOR = 32
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _Network(Denoiser):
         return self.spec.multiple
 
     def batch_size(self, pixels: int) -> int:
-        return min(max((_GPU_BATCH_PIXELS if self.needs_gpu else 2**16) // pixels, 1), 256)
+        return super().batch_size(-(-pixels // _GPU_BATCH_FACTOR) if self.needs_gpu else pixels)
 
     @property
     def _runner(self) -> Runner:
@@ -118,8 +118,13 @@ def wants_gpu(device: str | None) -> bool:
     return cluster_has_gpu() if device is None else device != "cpu"
 
 
+@cache
+def _spec_of(weights: WeightsFile) -> Spec:
+    return decode_weights(weights.read(), weights)[1]
+
+
 def _checked(method: str, weights: WeightsFile, device: str | None) -> tuple[WeightsFile, Spec, str | None, bool]:
-    spec = decode_weights(weights.read(), weights)[1]
+    spec = _spec_of(weights)
     if spec.architecture.partition("-")[0] != method:
         raise InputError(f"{weights} holds weights of {spec.architecture}, not of {method}.")
     return weights, spec, device, wants_gpu(device)

@@ -101,7 +101,7 @@ def estimate_noise(
         captures differ more than their noise) and a ``note``. Where the noise cannot be estimated,
         the numbers are NaN and the note says why.
     """
-    array = labelled(images).drop_vars(list(_FIELDS), errors="ignore")  # a denoised input carries its old model
+    array = labelled(images).drop_vars(list(_FIELDS), errors="ignore")
     if method not in ESTIMATORS:
         raise InputError(f"Unknown noise estimator {method!r}. Choose from: {', '.join(ESTIMATORS)}.")
     if (reference is None) == (method in PAIRED_ESTIMATORS):

@@ -1,5 +1,6 @@
 """The forms that a ``noise=`` argument takes, as operands that kernels can be mapped over."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,7 +36,10 @@ class NoiseInput:
 
 
 def model_of(a: float, b: float, offset: float, spectrum: Array) -> NoiseModel:
-    return NoiseModel(float(a), float(b), float(offset), spectrum)
+    noise = NoiseModel(float(a), float(b), float(offset), spectrum)
+    if noise.is_noisy and not (math.isfinite(sum(noise[:3])) and spectrum.min() >= 0):
+        raise InputError("A noise model is known only in part: a, b, the offset or the spectrum is NaN or negative.")
+    return noise
 
 
 def pair_as_model(pair: Any) -> xr.Dataset:
@@ -66,4 +70,6 @@ def noise_input(noise: Noise, images: xr.DataArray) -> NoiseInput:
         else xr.apply_ufunc(assumed_offset, a, b, vectorize=True, dask="parallelized", output_dtypes=[float])
     )
     spectrum = noise["spectrum"] if "spectrum" in noise else xr.DataArray(WHITE, dims=SPECTRUM_DIMS)
+    if any(spectrum.sizes.get(dim) != len(WHITE) for dim in SPECTRUM_DIMS):
+        raise InputError(f"The noise model's spectrum must be 8x8, along {' and '.join(SPECTRUM_DIMS)}.")
     return NoiseInput(*(cover(part, images, "The noise model") for part in (a, b, offset, spectrum)))

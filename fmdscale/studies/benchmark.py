@@ -15,7 +15,7 @@ from fmdscale.errors import InputError, StoreError
 from fmdscale.io.location import Source
 from fmdscale.io.opening import Data, groups_of
 from fmdscale.jobs.collect import collect
-from fmdscale.jobs.progress import list_briefly
+from fmdscale.jobs.progress import failure_lines, list_briefly
 from fmdscale.jobs.selection import select
 from fmdscale.jobs.stillness import still_stacks
 from fmdscale.jobs.summary import captures_of, main_images, stored_dtype
@@ -148,7 +148,7 @@ def _run(scores: xr.DataArray, wanted: xr.DataArray, checkpoint: _Checkpoint, wh
     pending = wanted & ~np.isin(ids, np.fromiter(checkpoint.scores, np.uint64))
     ordered = scores.transpose(*wanted.dims, ...).reset_coords(drop=True).to_dataset()
     if failed := collect(ordered, pending, what, keep)[1]:
-        raise StoreError(list_briefly([f"{stack}: {cause}" for stack, cause in failed.items()]))
+        raise StoreError(list_briefly(failure_lines(failed)))
     labels = [wanted[dim].values.tolist() for dim in wanted.dims]
     for stack in map(tuple, np.argwhere(wanted.values)):
         row = {str(dim): along[at] for dim, along, at in zip(wanted.dims, labels, stack, strict=True)}

@@ -28,7 +28,7 @@ for number, name, samples in ((6, "zebrafish", ["FISH"]), (7, "BPAE", ["BPAE_R",
     for place, (method, image) in enumerate(images.items(), 1):
         axes = figure.add_subplot(rows, 4, place, title=method, xticks=[], yticks=[])
         axes.imshow(
-            image.transpose("y", "x", "sample").values[128:384, 128:384].round().astype(np.uint8),
+            image.transpose("y", "x", "sample").values.round().astype(np.uint8),
             cmap="gray",
             vmin=0,
             vmax=255,

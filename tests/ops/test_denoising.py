@@ -91,6 +91,8 @@ def test_a_noise_model_is_matched_by_label_and_must_cover_the_images():
         ({"images": np.zeros((2, 2, 8, 8))}, "plain array"),
         ({"images": np.zeros((8, 8), complex)}, "real numbers"),
         ({"images": np.zeros((0, 8))}, "empty"),
+        ({"images": np.zeros((40, 40, 3))}, "colour image"),
+        ({"noise": SMALL.isel(frequency_x=[0])}, "8x8"),
         ({"images": SMALL}, "Dataset"),
         ({"images": np.broadcast_to(np.uint8(0), (20000, 20000))}, "2\\^28"),
     ],

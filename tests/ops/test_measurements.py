@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import fft, ndimage
@@ -40,6 +41,12 @@ def test_a_reference_with_other_labels_is_refused():
     np.testing.assert_array_equal(
         fs.psnr(archive.raw, archive.reference.sel(fov=[2, 1])), fs.psnr(archive.raw, archive.reference)
     )
+
+
+def test_a_reference_on_another_grid_is_refused():
+    frame = xr.DataArray(np.eye(4), {"y": np.arange(4) * 1e-7}, ("y", "x"))
+    with pytest.raises(fs.InputError, match="other coordinates along y"):
+        fs.psnr(frame, frame[::-1])
 
 
 def test_the_raw_row_of_the_papers_table_is_matched_to_every_digit(data):

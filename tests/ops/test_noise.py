@@ -51,10 +51,24 @@ def test_unrelated_frames_are_not_taken_for_noise():
 
 def test_duplicate_blank_and_absent_captures_are_passed_over():
     data = stack(captures=4, photons=100)
-    frames = data.raw.values[[0, 0, 1, 1, 1, 1, 1, 1, 2, 3]].astype(np.float32)
-    frames[3], frames[9] = 0, np.nan
+    frames = data.raw.values[[0, 0, 1, 1, 1, 1, 2, 3]].astype(np.float32)
+    frames[3], frames[7] = 0, np.nan
     noise = fs.estimate_noise(frames)
     assert noise.estimator == "stack" and worst_error(noise, data) < 0.05
+
+
+@pytest.mark.parametrize("captures", [1, 4])
+@pytest.mark.parametrize(("value", "share"), [(np.nan, 0.1), (3000, 0.001)], ids=["NaN pixels", "cosmic rays"])
+def test_scattered_bad_pixels_do_not_sway_the_estimate(captures, value, share):
+    data = stack(captures=captures, photons=60)
+    frames = np.where(np.random.default_rng(0).random(data.raw.shape) < share, value, data.raw)
+    assert worst_error(fs.estimate_noise(frames), data) < 0.12
+
+
+def test_a_mask_has_no_noise_and_is_left_as_it_is():
+    mask = 255.0 * (stack("nuclei").reference.values > 120)
+    assert fs.estimate_noise(mask).note == "no noise to measure"
+    np.testing.assert_array_equal(fs.denoise(mask), mask)
 
 
 def test_one_frame_shows_correlation_only_where_there_is_some():

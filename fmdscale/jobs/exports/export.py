@@ -14,7 +14,7 @@ from fmdscale.jobs.exports.plan import Output, stamp_of
 from fmdscale.jobs.exports.tiff_files import TiffFile, TiffPacker, is_ome, tiff_bundle
 from fmdscale.jobs.formats import Format
 from fmdscale.jobs.outcome import Outcome
-from fmdscale.jobs.progress import list_briefly
+from fmdscale.jobs.progress import failure_lines, list_briefly
 from fmdscale.jobs.summary import main_images, plural, readable_bytes
 from fmdscale.jobs.targets import refuse_own_source
 from fmdscale.lineage import digest
@@ -121,6 +121,6 @@ class Export:
     def _refuse_failures(self, skip_failed: bool) -> None:
         failed, others_left = self.run.outcome.failed, self.run.holds_frames
         if failed and not (skip_failed and others_left):
-            causes = [cause if cause.startswith(stack) else f"{stack}: {cause}" for stack, cause in failed.items()]
+            causes = failure_lines(failed)
             remedy = ", or finish without (--skip-failed)" if others_left else ""
             raise StoreError(f"{list_briefly(causes)}\n{self.target} is unfinished. Mend that and run again{remedy}.")

@@ -1,6 +1,7 @@
 """BM3D (Dabov, Foi, Katkovnik and Egiazarian 2007), with a variance for each coefficient."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -42,9 +43,24 @@ _CORRELATED = _Settings(4.6, 3.2, 3.0, 1.5, 0.55, 0.85)
 _LEAST_VARIANCE = 1e-4
 
 
-def _settings(spectrum: Array) -> _Settings:
-    share = correlatedness(spectrum)
-    return _Settings(*(white + share * (other - white) for white, other in zip(_WHITE, _CORRELATED, strict=True)))
+class _Tuning(NamedTuple):
+    """The settings for one spectrum, as the kernels take them."""
+
+    settings: _Settings
+    in_haar: Floats
+    thresholds: Floats
+    in_dct: Floats
+    strengths: Floats
+
+
+@lru_cache(maxsize=64)
+def _tuning(spectrum_bytes: bytes) -> _Tuning:
+    spectrum = np.frombuffer(spectrum_bytes).reshape(BLOCK, BLOCK)
+    share, variance = correlatedness(spectrum), np.maximum(spectrum, _LEAST_VARIANCE).T
+    settings = _Settings(*(white + share * (other - white) for white, other in zip(_WHITE, _CORRELATED, strict=True)))
+    thresholds = np.array([settings.mean_threshold**2, settings.threshold**2], np.float32)
+    strengths = np.array([settings.mean_wiener, settings.wiener], np.float32)
+    return _Tuning(settings, as_floats(in_basis(variance, HAAR)), thresholds, as_floats(variance), strengths)
 
 
 @dataclass(frozen=True)
@@ -66,14 +82,10 @@ class Bm3d(Denoiser):
 
     def denoise(self, tile: Floats, prepared: Array) -> Floats:
         radius, second_radius, sparse = _PROFILES[self.profile]
-        spectrum, settings = np.maximum(prepared, _LEAST_VARIANCE).T, _settings(prepared)
-        thresholds = np.array([settings.mean_threshold, settings.threshold], np.float32) ** 2
-        strengths = np.array([settings.mean_wiener, settings.wiener], np.float32)
-
+        settings, in_haar, thresholds, in_dct, strengths = _tuning(prepared.astype(float).tobytes())
         matches = match_blocks(whitened(tile, settings.whitening), radius, GROUP)
-        in_haar = as_floats(in_basis(spectrum, HAAR))
         basic = filter_groups(tile, tile, matches, radius, in_haar, thresholds, False, sparse)
         if second_radius:
             guide = basic + settings.noise_in_guide * whitened(tile - basic, settings.whitening)
             radius, matches = second_radius, match_blocks(guide, second_radius, GROUP)
-        return filter_groups(tile, basic, matches, radius, as_floats(spectrum), strengths, True, sparse)
+        return filter_groups(tile, basic, matches, radius, in_dct, strengths, True, sparse)

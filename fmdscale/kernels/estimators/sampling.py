@@ -6,7 +6,7 @@ from fmdscale.kernels.types import Array
 
 # Pairs of neighbours at growing distances. They do not depend on a stack's length, so neither
 # padding in a ragged archive nor chunking changes a calibration.
-_PAIR_STARTS = (0, 2, 8, 18, 48, 198, 998, 7998)
+_PAIR_STARTS = (0, 2, 6, 12, 24, 48, 198, 998, 7998)
 _MOST_PLANES = 4
 _MOST_PIXELS = 2**20
 _BAND = 64

@@ -18,6 +18,8 @@ MOVING = 0.1
 
 _QUIET_SHARE = 0.3
 _FEWEST_BLOCKS = 16
+_STRUCK = 5  # times the variance: a block that a cosmic ray hit
+_ROUNDS = 3
 
 
 class _Difference(NamedTuple):
@@ -93,11 +95,16 @@ def measure_stack(planes: Sequence[Sequence[Floats]]) -> Evidence:
     """Each plane has two or more distinct captures, in order; each odd one is next in time to the one before."""
     limits = clipping_limits(np.stack([frame for plane in planes for frame in plane[:2]]))
     blocks = [[split_blocks(frame, limits) for frame in plane] for plane in planes]
-    near = _joined([(*pair, plane) for plane in blocks for pair in list(pairwise(plane))[::2]])
-    curve = _curve(near, band(near.energies, 1, 14), RING.size - 1)
-    if len(curve) == 0:
-        return Evidence(note="no noise to measure")
-    variance = np.maximum(fit_line(curve).variance(near.levels), curve[:, 1].min())
+    every = _joined([(*pair, plane) for plane in blocks for pair in list(pairwise(plane))[::2]])
+    near, energy = every, band(every.energies, 1, 14)
+    for remaining in reversed(range(_ROUNDS)):
+        curve = _curve(near, energy, RING.size - 1)
+        if len(curve) == 0:
+            return Evidence(note="no noise to measure")
+        variance = np.maximum(fit_line(curve).variance(near.levels), curve[:, 1].min())
+        if (usual := energy < _STRUCK * variance).all() or not remaining:
+            break
+        near, energy = _Difference(*(part[usual] for part in near)), energy[usual]
     # Blocks count by their variance, up to that of the scene's middle: the dark ones matter least.
     weight = 1 / np.maximum(variance, np.mean(variance))
     spectrum = np.einsum("bk,b->k", near.energies, weight.astype(np.float32)).astype(np.float64)
@@ -106,5 +113,5 @@ def measure_stack(planes: Sequence[Sequence[Floats]]) -> Evidence:
     curve[:, 1] /= spectrum[1:].mean()
     level_error = float(np.sqrt(np.median(variance) * spectrum[0] / (2 * RING.size)))
     level_error /= 4 if min(map(len, planes)) > 2 else 1  # guided levels are means of many blocks
-    motion = _motion(near, _joined([(plane[0], plane[-1], ()) for plane in blocks]))
+    motion = _motion(every, _joined([(plane[0], plane[-1], ()) for plane in blocks]))
     return Evidence("stack", curve, level_error, spectrum.reshape(BLOCK, BLOCK), motion)
