@@ -63,7 +63,7 @@ def test_the_other_tables_and_figures_are_made(recipe, like_fmd, tmp_path):
 def test_pogains_likelihood_beats_its_cumulants(recipe, tmp_path):
     (tmp_path / "photographs").mkdir()
     imsave(tmp_path / "photographs/cat.png", photographs.chelsea()[60:220, 120:280])
-    table = recipe("pogain", "pogain", tmp_path / "photographs", "--grid", 2).set_index("method")
+    table = recipe("pogain", "pogain", tmp_path / "photographs", "--grid", 2, 2).set_index("method")
     assert (table.failed == 0).all() and (
         table.loc["likelihood", ["gain", "variance"]] < table.loc["cumulant", ["gain", "variance"]] / 2
     ).all()

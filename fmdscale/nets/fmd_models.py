@@ -21,9 +21,10 @@ class DnCnn(nn.Module):
         super().__init__()
         self.residual = residual
         layers: list[nn.Module] = [PreciseConv(1, 64), nn.ReLU()]
-        for _ in range(15):
-            layers += [Conv(64, 64, bias=False), nn.BatchNorm2d(64, _NORM_EPSILON), nn.ReLU()]
-        self.dncnn = nn.Sequential(*layers, (Conv if residual else PreciseConv)(64, 1, bias=False))
+        # At a frame's edge, the last layers undo the zero padding with huge activations that nearly cancel.
+        for kind in [Conv] * 13 + [PreciseConv] * 2:
+            layers += [kind(64, 64, bias=False), nn.BatchNorm2d(64, _NORM_EPSILON), nn.ReLU()]
+        self.dncnn = nn.Sequential(*layers, PreciseConv(64, 1, bias=False))
         nn.init.zeros_(self.dncnn[-1].weight)  # type: ignore[arg-type]
 
     def forward(self, noisy: Tensor) -> Tensor:

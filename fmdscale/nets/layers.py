@@ -21,7 +21,7 @@ class Conv(nn.Conv2d):
 
 
 class PreciseConv(Conv):
-    """One that touches pixel values. It stays in float32: bfloat16 cannot tell 8-bit counts apart."""
+    """One that stays in float32, since it needs more than 8 bits: bfloat16 cannot tell 8-bit counts apart."""
 
     def forward(self, input: Tensor) -> Tensor:
         with torch.autocast(input.device.type, enabled=False):

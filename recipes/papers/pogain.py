@@ -1,6 +1,7 @@
 """PoGaIN's error table and plots. The source is a folder of BSDS300 photographs.
 
-The paper's grid is 25 x 25 with ten seeds; the default here is thinned to 5 x 5 with one.
+The paper's grid is 25 x 25 with ten seeds; the default here is 6 x 4 with one. The error is nearly
+all at the smallest a, so the thinned values crowd there, and their errors are interpolated over all 25.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ import fmdscale as fs
 from fmdscale.cluster.schedulers import own_cores
 
 arguments = parser(__doc__)
-arguments.add_argument("--grid", type=int, default=5)
+arguments.add_argument("--grid", nargs=2, type=int, default=[6, 4], metavar=("A", "B"))
 arguments.add_argument("--seeds", type=int, default=1)
 options = arguments.parse_args()
 images = [imread(path).mean(axis=-1) / 255 for path in sorted(Path(options.source).iterdir())]
@@ -40,13 +41,15 @@ def errors(number, case):
         }
 
 
-cases = list(
-    product(images, np.linspace(1, 100, options.grid), np.linspace(0.01, 0.15, options.grid), range(options.seeds))
-)
+every_a, places = np.linspace(1, 100, 25), np.arange(options.grid[0])
+some_a = every_a[np.maximum(np.rint(np.geomspace(1, 25, len(places))).astype(int) - 1, places)]
+cases = list(product(images, some_a, np.linspace(0.01, 0.15, options.grid[1]), range(options.seeds)))
 with ThreadPoolExecutor(own_cores()) as pool:
     found = pd.DataFrame([row for rows in pool.map(lambda case: list(errors(*case)), enumerate(cases)) for row in rows])
 by_method = found.groupby("method", sort=False)
-table = by_method[["gain", "variance"]].mean().join(pd.DataFrame(POGAIN, ["paper's gain", "paper's variance"]).T)
+by_a = found.groupby(["method", "a"], sort=False)[["gain", "variance"]].mean()
+table = by_a.groupby("method", sort=False).agg(lambda errors: np.interp(every_a, some_a, errors).mean())
+table = table.join(pd.DataFrame(POGAIN, ["paper's gain", "paper's variance"]).T)
 keep(table.assign(failed=by_method.size() - by_method["gain"].count()), options, "pogain")
 
 figure = Figure(figsize=(9, 6), layout="constrained")

@@ -64,6 +64,16 @@ def test_the_authors_checkpoints_load_as_they_are(data, device):
         )
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("method", ["dncnn", "n2n"])
+def test_reduced_precision_costs_the_authors_networks_a_fraction_of_a_count_even_at_the_edge(data, method, device):
+    weights = data / f"fmd-checkpoints/{method}.pth"
+    with torch.no_grad():
+        scaled = decode_weights(weights.read_bytes(), weights)[0].eval()(torch.tensor(FRAMES[:, None]) / 255 - 0.5)
+    errors = fs.denoise(FRAMES, method, weights=weights, device=device) - (255 * scaled[:, 0].numpy() + 127.5)
+    assert np.sqrt(np.mean(errors**2)) < 0.25
+
+
 def test_eight_bit_weights_need_the_range_of_other_data(tmp_path):
     torch.save(random_weights("dncnn", tmp_path / "w").state_dict(), weights := tmp_path / "w.pth")
     for frames in (FRAMES.astype(np.uint16), FRAMES * 16.0, FRAMES / 255):
