@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fmdscale.cli import main
+from fmdscale.cluster.schedulers import current_client
 
 # Set before any client or worker starts, so that no test can look for real credentials.
 os.environ.update(
@@ -20,6 +21,13 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_client_is_left_behind():
+    """Later tests would send their work to its dead cluster."""
+    yield
+    assert current_client() is None
 
 
 @pytest.fixture(scope="session")

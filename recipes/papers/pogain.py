@@ -21,9 +21,10 @@ from fmdscale.cluster.schedulers import own_cores
 arguments = parser(__doc__)
 arguments.add_argument("--grid", nargs=2, type=int, default=[6, 4], metavar=("A", "B"))
 arguments.add_argument("--seeds", type=int, default=1)
+arguments.add_argument("--methods", nargs="+")
 options = arguments.parse_args()
 images = [imread(path).mean(axis=-1) / 255 for path in sorted(Path(options.source).iterdir())]
-methods = ["foi", *(["cnn"] if find_spec("torch") else []), "variance", "cumulant", "likelihood"]
+methods = options.methods or ["foi", *(["cnn"] if find_spec("torch") else []), "variance", "cumulant", "likelihood"]
 
 
 def errors(number, case):
