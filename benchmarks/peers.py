@@ -92,24 +92,12 @@ def against_reference():
 
 
 def against_bm3dcpu():
-    shapes = [
-        (8, 4),
-        (8, 9),
-        (6, 6),
-        (6, 9),
-        (5, 9),
-        (6, 16),
-        (4, 6),
-        (4, 9),
-        (4, 12),
-        (4, 16),
-        (3, 12),
-        (3, 19),
-        (2, 19),
+    shapes = [(8, 4), (8, 9), (6, 9), (6, 16), (4, 9), (4, 12), (4, 16), (3, 19)]
+    settings = [
+        {"step": step, "radius": radius, "stages": 2, "scale": scale}
+        for (step, radius), scale in product(shapes, (1.3, 1.5, 1.7, 2.0))
     ]
-    settings = [{"step": step, "radius": radius, "stages": 2, "scale": 1.3} for step, radius in shapes]
-    settings += [{"step": 4, "radius": radius, "stages": 1, "scale": 1.3} for radius in (9, 16)]
-    settings += [{"step": 4, "radius": 12, "stages": 2, "scale": scale} for scale in (1.15, 1.45)]
+    settings += [{"step": 4, "radius": 12, "stages": 1, "scale": scale} for scale in (1.3, 1.5)]
     theirs = list(zip(settings, vapoursynth("bm3d", settings, AT_25), strict=True))
     show("vapoursynth-bm3dcpu at sigma 25", [setting | summary(result) for setting, result in theirs])
     rows = []

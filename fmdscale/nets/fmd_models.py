@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
-from fmdscale.nets.layers import Conv, PreciseConv
+from fmdscale.nets.layers import Conv, PreciseConv, UpConv
 
 _NORM_EPSILON = 1e-4
 
@@ -37,7 +37,7 @@ class DnCnn(nn.Module):
         output: Tensor = layers[-1](x).float()
         return noisy - output if self.residual else output
 
-    def fold_batch_norm(self) -> None:
+    def fit_for_inference(self) -> None:
         for i in range(2, len(self.dncnn) - 1, 3):
             self.dncnn[i], self.dncnn[i + 1] = fuse_conv_bn_eval(self.dncnn[i], self.dncnn[i + 1]), nn.Identity()  # type: ignore[type-var, arg-type]
 
@@ -54,7 +54,7 @@ class Noise2Noise(nn.Module):
             widths |= {f"dec_conv{level}a": (96 if level == 5 else 144, 96), f"dec_conv{level}b": (96, 96)}
         widths |= {"dec_conv1a": (97, 64), "dec_conv1b": (64, 32)}
         for name, (inputs, outputs) in widths.items():
-            conv = (PreciseConv if inputs == 1 else Conv)(inputs, outputs, bias=False)
+            conv = (PreciseConv if inputs == 1 else UpConv if name.endswith("a") else Conv)(inputs, outputs, bias=False)
             nn.init.kaiming_normal_(conv.weight, 0.1)
             self.add_module(name, conv)
         self.dec_conv1c = PreciseConv(32, 1, bias=False)
@@ -62,8 +62,8 @@ class Noise2Noise(nn.Module):
             {name: nn.BatchNorm2d(widths[name][1], _NORM_EPSILON) for name in widths if batch_norm}
         )
 
-    def _layer(self, name: str, x: Tensor) -> Tensor:
-        x = self.get_submodule(name)(x)
+    def _layer(self, name: str, *inputs: Tensor) -> Tensor:
+        x = self.get_submodule(name)(*inputs)
         return functional.leaky_relu_(self.norms[name](x) if name in self.norms else x, 0.1)
 
     def forward(self, noisy: Tensor) -> Tensor:
@@ -73,11 +73,13 @@ class Noise2Noise(nn.Module):
             skips.append(x)
         x = self._layer("enc_conv6", x)
         for level in range(5, 0, -1):
-            x = torch.cat([functional.interpolate(x, scale_factor=2), skips[level - 1].to(x.dtype)], dim=1)
-            x = self._layer(f"dec_conv{level}b", self._layer(f"dec_conv{level}a", x))
+            x = self._layer(f"dec_conv{level}b", self._layer(f"dec_conv{level}a", x, skips[level - 1]))
         output: Tensor = self.dec_conv1c(x)
         return output
 
-    def fold_batch_norm(self) -> None:
+    def fit_for_inference(self) -> None:
         for name in list(self.norms):
             self.add_module(name, fuse_conv_bn_eval(self.get_submodule(name), self.norms.pop(name)))  # type: ignore[type-var, arg-type]
+        for name, layer in list(self.named_children()):
+            if isinstance(layer, UpConv):
+                self.add_module(name, layer.split(48 if name == "dec_conv5a" else 96))

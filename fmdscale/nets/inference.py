@@ -26,7 +26,7 @@ class Runner:
 
     def __init__(self, model: nn.Module, spec: Spec, device: torch.device) -> None:
         self.model, self.spec, self.device = model.eval().requires_grad_(False), spec, device
-        if fold := getattr(model, "fold_batch_norm", None):
+        if fold := getattr(model, "fit_for_inference", None):
             fold()
         for layer in model.modules():
             if not any(layer.children()) and not isinstance(layer, PreciseConv):

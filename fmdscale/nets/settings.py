@@ -41,5 +41,7 @@ def choose_settings(model: str, preset: str, on_gpu: bool, **given: Any) -> Sett
         return replace(Settings(model, preset, 16, 256, 1e-4, (1, 2, 4, 8, 16), "all" if is_dncnn else "like"), **given)
     # On a CPU, many small steps learn more in the same time than a few large ones.
     batch, crop = (16, 192) if on_gpu else (4, 128) if model == "fmdnet" else (8, 32) if is_dncnn else (4, 64)
+    if on_gpu and model == "fmdnet":  # it is so light that many small crops would keep the GPU waiting
+        batch, crop = 8, 448
     rate = 1e-4 if model == "fmdnet" else 1e-3 if is_dncnn else 5e-4
     return replace(Settings(model, preset, batch, crop, rate, (1, 1, 1, 1, 2, 4, 8, 16), "others"), **given)

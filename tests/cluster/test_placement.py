@@ -95,9 +95,10 @@ def test_training_is_a_task_on_the_gpu_worker(client, tmp_path):
 
 
 def test_the_embedded_cluster_has_a_worker_for_each_gpu():
-    with fs.gpu_cluster(["0", "3"]) as client:
+    gpus = [str(gpu) for gpu in range(torch.cuda.device_count())] or ["0", "3"]
+    with fs.gpu_cluster(gpus) as client:
         seen = client.run(
             lambda dask_worker: (__import__("os").environ["CUDA_VISIBLE_DEVICES"], dask_worker.state.total_resources)
         )
-    assert dict(seen.values()) == {"0": {"GPU": 1}, "3": {"GPU": 1}}
+    assert dict(seen.values()) == {gpu: {"GPU": 1} for gpu in gpus}
     assert all(address.startswith("tcp://127.0.0.1:") for address in seen)
