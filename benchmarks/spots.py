@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy import ndimage
 
 import fmdscale as fs
 from benchmarks.common import psnr, show
@@ -53,7 +54,8 @@ def crops(path):
     figure = Figure(figsize=(12, 2.65), layout="constrained")
     for column, (name, frames) in zip(figure.subplots(2, len(images)).T, images.items(), strict=True):
         for axes, frame, truth in zip(column, frames.values, archive.reference.values, strict=True):
-            axes.imshow(frame[80:176, 80:176], cmap="magma", vmin=0, vmax=130)
+            y, x = np.unravel_index(ndimage.uniform_filter(truth, 96)[48:-48, 48:-48].argmax(), (160, 160))
+            axes.imshow(frame[y : y + 96, x : x + 96], cmap="magma", vmin=0, vmax=130)
             axes.set_axis_off()
             axes.set_title(name if name == "truth" else f"{name} {psnr(frame, truth):.1f}", fontsize=8)
     figure.savefig(path, dpi=130)

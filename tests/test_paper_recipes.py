@@ -72,7 +72,7 @@ def test_pogains_likelihood_beats_its_cumulants(recipe, tmp_path):
 def test_the_sweep_trains_four_networks_as_cluster_tasks(recipe, like_fmd, tmp_path):
     pytest.importorskip("torch")
     with LocalCluster(
-        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, resources={"GPU": 1}
+        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", resources={"GPU": 1}
     ) as cluster:
         options = "--scheduler", cluster.scheduler_address, "--rates", 1e-4, "--steps", 1, "--batch", 1
         table = recipe("fmd_table3", "fmd-table3", like_fmd, *options)

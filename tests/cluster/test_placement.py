@@ -62,7 +62,7 @@ def test_a_gpu_worker_whose_torch_finds_no_gpu_does_not_fall_back_on_the_cpu(cli
 def test_a_cluster_without_a_gpu_worker_says_so(tmp_path):
     with (
         dask.config.set({"fmdscale.worker-timeout": 0.1}),
-        Client(n_workers=1, threads_per_worker=1, dashboard_address=None, host="127.0.0.1"),
+        Client(n_workers=1, threads_per_worker=1, dashboard_address="127.0.0.1:0", host="127.0.0.1"),
     ):
         clean = fs.denoise(ARCHIVE.raw[:, :, :1], "fmdnet", device="cuda")
         for run in (clean.compute, lambda: fs.save(clean, tmp_path / "a.zarr")):
