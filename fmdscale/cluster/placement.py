@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from dask.highlevelgraph import HighLevelGraph
 
-from fmdscale.cluster.schedulers import current_client, current_worker, patience
+from fmdscale.cluster.schedulers import current_worker, patience
 from fmdscale.errors import ClusterError
 
 Result = TypeVar("Result")
@@ -26,10 +26,6 @@ def gpu_resources() -> dict[str, float]:
 def has_gpu_worker(client: Any) -> bool:
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
     return any(worker["resources"].get(GPU) for worker in workers)
-
-
-def cluster_has_gpu() -> bool:
-    return has_gpu_worker(current_client())
 
 
 def may_use_gpu() -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from fmdscale.cluster.placement import GPU, may_use_gpu, require_gpu_worker
+from fmdscale.cluster.placement import GPU, require_gpu_worker
 from fmdscale.cluster.schedulers import check_versions, current_client, current_worker, own_cores
 from fmdscale.errors import ClusterError, InputError
 from fmdscale.io.location import Location, Source
@@ -15,12 +15,12 @@ from fmdscale.io.opening import Data, groups_of
 from fmdscale.io.weights_file import WeightsFile
 from fmdscale.jobs.run_folder import RunFolder, progress_bar
 from fmdscale.jobs.training_data import split_data
-from fmdscale.nets.devices import cpu_threads, find_device
+from fmdscale.nets.devices import cpu_threads
 from fmdscale.nets.ranks import process_group
 from fmdscale.nets.settings import Settings, choose_settings
 from fmdscale.nets.training import Trainer, TrainingData
 from fmdscale.nets.weights import decode_weights
-from fmdscale.ops.networks import FMDNET_WEIGHTS, wants_gpu
+from fmdscale.ops.networks import FMDNET_WEIGHTS, device_here, wants_gpu
 
 _CROP_MULTIPLE = 32
 
@@ -34,7 +34,7 @@ def _run_rank(
     ranks: int = 1,
     channel: str = "",
 ) -> None:
-    hardware = find_device(device or (None if may_use_gpu() else "cpu"))
+    hardware = device_here(device)
     with contextlib.ExitStack() as stack:
         stack.enter_context(cpu_threads(own_cores()))
         if channel and rank == 0:

@@ -8,6 +8,8 @@ import torch
 
 from fmdscale.errors import ClusterError
 
+Device = torch.device  # for layers that may not import torch
+
 
 def visible_gpus() -> list[str]:
     """As values for ``CUDA_VISIBLE_DEVICES``."""

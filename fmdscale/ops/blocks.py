@@ -62,10 +62,7 @@ class _BlockFunction:
             for place in some:
                 out[place] = self.kernel(*(array[place] for array in inputs))
 
-        step = max(
-            self.batch or 1,
-            1 if self.batch else _VALUES_PER_THREAD // max(math.prod(arrays[0].shape[self.mapped :]), 1),
-        )
+        step = self.batch or max(_VALUES_PER_THREAD // max(math.prod(arrays[0].shape[self.mapped :]), 1), 1)
         spread(run_some, [places[start : start + step] for start in range(0, len(places), step)], own_cores())
         return out
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fmdscale.cluster.placement import cluster_has_gpu, may_use_gpu
+from fmdscale.cluster.placement import has_gpu_worker, may_use_gpu
 from fmdscale.cluster.schedulers import current_client
 from fmdscale.errors import InputError
 from fmdscale.io.location import Source
@@ -18,13 +18,18 @@ from fmdscale.kernels.estimators.evidence import Evidence
 from fmdscale.kernels.noise_model import NoiseModel
 from fmdscale.kernels.types import Array, Floats
 from fmdscale.kernels.vst import counts_photons, inverse_anscombe
-from fmdscale.nets.devices import find_device
+from fmdscale.nets.devices import Device, find_device
 from fmdscale.nets.inference import Runner, runner_for
 from fmdscale.nets.noise_estimator import measure_with_network
 from fmdscale.nets.weights import Spec, decode_weights
 
 FMDNET_WEIGHTS = "fmdnet.safetensors"
 _GPU_BATCH_FACTOR = 32
+
+
+def device_here(device: str | None) -> Device:
+    """The device asked for, or else the best one that this process may use."""
+    return find_device(device or (None if may_use_gpu() else "cpu"))
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class _Network(Denoiser):
 
     @property
     def _runner(self) -> Runner:
-        device = find_device(self.device or (None if may_use_gpu() else "cpu"))
+        device = device_here(self.device)
         return runner_for(self.weights.sha256, device, lambda: decode_weights(self.weights.read(), self.weights))
 
     def denoise(self, tile: Floats, prepared: Any) -> Floats:
@@ -115,7 +120,7 @@ def wants_gpu(device: str | None) -> bool:
         raise InputError(f"Unknown device {device!r}. Choose from: cpu, cuda, cuda:N.")
     if current_client() is None:
         return find_device(device).type == "cuda"
-    return cluster_has_gpu() if device is None else device != "cpu"
+    return has_gpu_worker(current_client()) if device is None else device != "cpu"
 
 
 @cache
