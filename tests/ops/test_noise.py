@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import tifffile
 import xarray as xr
-from scipy import special, stats
+from scipy import fft, ndimage, special, stats
 
 import fmdscale as fs
 from fmdscale.kernels.noise_model import neighbour_correlation
+from fmdscale.kernels.scenes import draw_scene
 
 CAMERA = {"gain": 2, "read_noise": 3, "offset": 100, "dtype": "uint16"}
 SCENES = ["filaments", "nuclei", "membranes", "mitochondria", "puncta"]
@@ -77,6 +78,20 @@ def test_one_frame_shows_correlation_only_where_there_is_some():
     single, foi = (fs.estimate_noise(blurred.raw, method) for method in ("single", "foi"))
     assert neighbour_correlation(single.spectrum.values) == pytest.approx(0.6, abs=0.06)
     assert worst_error(single, blurred) < 0.2 and worst_error(foi, blurred) > 0.8
+
+
+@pytest.mark.parametrize("sample", ["nuclei", "puncta"])
+def test_one_demosaiced_frame_gives_the_noise_of_the_coarsest_scales(sample):
+    photons = 30 + 100 * draw_scene(sample, (512, 512), rng := np.random.default_rng(0), blur=2)
+    sites = np.tile([[1, 0], [0, 0]], (256, 256))
+    frame, clean = (
+        ndimage.convolve(sites * image, np.outer([1, 2, 1], [1, 2, 1]) / 4, mode="mirror")
+        for image in (rng.poisson(photons).astype(float), photons)
+    )
+    noise = fs.estimate_noise(frame)
+    scaled = (frame - clean) / np.sqrt(float(noise.a) * clean + float(noise.b))
+    spectrum = np.mean(fft.dctn(scaled.reshape(64, 8, 64, 8), axes=(1, 3), norm="ortho") ** 2, axis=(0, 2))
+    np.testing.assert_allclose(noise.spectrum[:2, :2], spectrum[:2, :2], rtol=0.2)
 
 
 @pytest.mark.parametrize("method", ["foi", "single", "stack"])

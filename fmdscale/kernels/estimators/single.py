@@ -73,10 +73,9 @@ def _scatter(energies: Array, spectrum: Array) -> float:
 
 
 def _without_scene(spectrum: Array) -> Array:
-    """Cap the lowest frequencies by a smooth continuation of the rest."""
-    v, u = np.cos(np.pi * (np.indices((BLOCK, BLOCK)).reshape(2, -1) + 0.25) / BLOCK)
-    terms = np.stack([np.ones_like(u), u, v, u * v, u * u, v * v], axis=1)
-    clear = (RING >= _SCENE_RINGS) & (RING <= 10)
+    """Cap the lowest frequencies by what the rest imply, if the spectrum is one along y times one along x."""
+    terms = np.hstack([np.eye(BLOCK)[frequency.ravel()] for frequency in np.indices((BLOCK, BLOCK))])
+    clear = (RING >= _SCENE_RINGS) & (RING < BLOCK)  # further out, rounding adds a white floor
     smooth = np.exp(terms @ np.linalg.lstsq(terms[clear], np.log(spectrum[clear]))[0])
     capped = np.where(RING < _SCENE_RINGS, np.minimum(spectrum, smooth), spectrum)
     capped[0] = min(smooth[0], 1.3 * capped[RING == 1].mean())
