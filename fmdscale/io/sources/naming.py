@@ -34,15 +34,19 @@ def template_of(path: str) -> str:
 
 def running_numbers(names: Sequence[str], folder: object) -> list[int]:
     """Of names with one template, the number that counts them: the closest-set one that never repeats."""
+    if len(names) == 1:
+        return [0]
     columns = [
         column
         for column in zip(*(numbers_in(without_suffix(name)) for name in names), strict=True)
         if len(set(column)) > 1
     ]
     if unique := [column for column in columns if len(set(column)) == len(names)]:
-        return list(min(unique, key=lambda column: max(column) - min(column)))
-    if len(names) == 1:
-        return [0]
+        counter = min(unique, key=lambda column: max(column) - min(column))
+        # Seconds start again with each minute, and decimals with each unit, though none may happen to repeat.
+        coarser = [column for column in columns[: columns.index(counter)] if column not in unique]
+        if [row[-1] for row in sorted(zip(*coarser, counter, strict=True))] == sorted(counter):
+            return list(counter)
     if len(columns) > 1:
         raise InputError(
             f"{folder}: several numbers vary from {names[0]} to {names[-1]}, so the order of captures is ambiguous. "

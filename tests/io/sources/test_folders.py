@@ -73,6 +73,17 @@ def test_several_numbers_that_all_repeat_are_ambiguous(root, write, refusal):
     assert "--pattern" in refusal(root)
 
 
+@pytest.mark.parametrize("names", [("12-00-40", "12-00-50", "12-01-00", "12-01-10"), ("t0.25", "t0.5", "t1.0")])
+def test_seconds_and_decimals_that_happen_not_to_repeat_do_not_shuffle_the_frames(root, write, refusal, names):
+    write(*(f"{name}.tif" for name in names))
+    assert "ambiguous" in refusal(root)
+
+
+def test_a_number_that_repeats_may_stand_beside_the_one_that_counts(root, write, opened):
+    movie = write("day1_8_laser2.tif", "day1_9_laser1.tif", "day2_10_laser1.tif")
+    assert_array_equal(opened(root).raw, movie)
+
+
 def test_two_files_that_claim_one_frame_are_an_error(root, write, refusal):
     write("t1.tif", "t01.tif", "t2.tif")
     assert "t01.tif and t1.tif claim the same frame" in refusal(root)
