@@ -1,5 +1,6 @@
 """PNG, CZI, OME-Zarr, and what is not read."""
 
+import json
 import os
 import shutil
 import sys
@@ -125,6 +126,24 @@ def test_ome_zarr_is_a_source_whose_id_follows_its_chunks(ome_zarr):
         fs.save(before, path / "inside.zarr")
     os.utime(next(file for file in path.rglob("0") if file.is_file()), (1, 1))
     assert (lineage_of(fs.open_archive(path).raw).ids != lineage_of(before).ids).all()
+
+
+def test_a_stray_file_does_not_stand_in_for_a_lost_chunk(ome_zarr, remarks):
+    chunk = next(file for file in ome_zarr[0].rglob("0") if file.is_file())
+    chunk.rename(chunk.with_name(".DS_Store"))
+    assert "lacks 1 of its chunks" in remarks(ome_zarr[0])
+
+
+def test_chunks_in_folders_that_the_metadata_do_not_declare_never_read_as_zeros(tmp_path, pixels, opened, refusal):
+    attributes, path = {"multiscales": [{"version": "0.2", "datasets": [{"path": "0"}]}]}, tmp_path / "a.zarr"
+    zarr.create_group(path, zarr_format=2, attributes=attributes).create_array(
+        "0", data=(array := pixels(2, 1, 1, 5, 6)), chunk_key_encoding={"name": "v2", "separator": "/"}
+    )
+    assert_array_equal(opened(path).raw, array.squeeze())
+    metadata = json.loads((path / "0/.zarray").read_text())
+    del metadata["dimension_separator"]
+    (path / "0/.zarray").write_text(json.dumps(metadata))
+    assert 'Set "dimension_separator"' in refusal(path)
 
 
 def test_a_collection_gives_its_images_and_names_a_missing_one(ome_zarr, tmp_path, opened, refusal):

@@ -134,7 +134,7 @@ def test_ome_zarr_has_the_pixels_that_ngff_zarr_reads(data, opened, name, axes):
 def test_a_plates_wells_are_samples_and_its_unstored_chunks_are_named(data, opened, remarks):
     path = data / "formats/ome-zarr/plate-01.zarr"
     assert opened(path)["sample"].values.tolist() == ["A1", "A2", "B1", "B2"]
-    assert "lacks 400 chunks" in remarks(path)
+    assert "lacks 400 of its chunks" in remarks(path)
 
 
 @pytest.mark.parametrize(

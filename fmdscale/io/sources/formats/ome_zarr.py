@@ -3,12 +3,14 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import zarr
 
+from fmdscale.errors import InputError
 from fmdscale.io.location import Location, version_of
 from fmdscale.io.sources.file import SourceFile, reading
 from fmdscale.io.sources.formats.units import micrometres, seconds
@@ -17,7 +19,6 @@ from fmdscale.kernels.types import Array
 from fmdscale.lineage import digest
 
 _AXES_BY_TYPE = {"time": "T", "channel": "C"}
-_DOCUMENTS = ("zarr.json", ".zarray", ".zattrs")
 
 
 def _attributes(group: Location) -> dict[str, Any]:
@@ -86,12 +87,18 @@ def _version_and_gaps(location: Location, array: Any) -> tuple[str, int]:
     """What changes with any chunk, and how many chunks are not stored. A web server lists none."""
     if not location.can_list:
         return str(digest(array.metadata.to_dict())), 0
-    files = location.files()
+    files, first_key = location.files(), array.metadata.encode_chunk_key((0,) * array.ndim)
+    zeroed = {name: re.sub("[0-9]+", "0", name) for name in files}
+    chunks = {name: version_of(info) for name, info in files.items() if zeroed[name] == first_key}
+    if not chunks and first_key.replace(".", "/") in zeroed.values():
+        raise InputError(
+            f'{location} has its chunks in folders, where Zarr would not find them. Set "dimension_separator" to "/" '
+            "in its .zarray."
+        )
     expected = math.prod(
         math.ceil(size / step) for size, step in zip(array.shape, array.shards or array.chunks, strict=True)
     )
-    stored = sum(name not in _DOCUMENTS for name in files)
-    return str(digest({name: version_of(info) for name, info in files.items()})), max(expected - stored, 0)
+    return str(digest([array.metadata.to_dict(), chunks])), max(expected - len(chunks), 0)
 
 
 def read(store: SourceFile) -> Contents:
@@ -118,7 +125,7 @@ def read(store: SourceFile) -> Contents:
         contents.images.append(image)
     if gaps:
         contents.notes.append(
-            f"lacks {gaps} chunks, which read as its fill value. Unless they are blank, the copy is incomplete."
+            f"lacks {gaps} of its chunks, which read as its fill value. Unless they are blank, the copy is incomplete."
         )
     if not contents.images:
         contents.notes.append("is a Zarr store without OME metadata. It is left out.")
