@@ -104,3 +104,15 @@ def test_on_a_plate_the_well_is_the_sample(tmp_path, pixels, opened):
     description, frames = ome(f"<Plate>{wells}</Plate>{images}", "p"), pixels(2, 6, 7)
     tifffile.imwrite(tmp_path / "plate.ome.tif", frames, description=description, metadata=None, ome=False)
     assert_array_equal(opened(tmp_path / "plate.ome.tif").raw.sel(sample=["C5", "AB5"]), frames)
+
+
+@pytest.mark.parametrize(
+    ("own", "cause"), [("<UUID>urn:uuid:t0</UUID>", "without naming it"), ("", "other.ome.tif is missing")]
+)
+def test_a_frame_of_another_file_is_never_taken_from_this_one(tmp_path, pixels, refusal, own, cause):
+    name = "" if own else 'FileName="other.ome.tif"'
+    blocks = f'<TiffData IFD="0">{own}</TiffData><TiffData FirstT="1" IFD="0"><UUID {name}>t1</UUID></TiffData>'
+    sizes = 'DimensionOrder="XYZCT" Type="uint16" SizeX="7" SizeY="6" SizeZ="1" SizeC="1" SizeT="2"'
+    description = ome(f'<Image ID="Image:0"><Pixels {sizes}>{blocks}</Pixels></Image>', "t0")
+    tifffile.imwrite(tmp_path / "a.ome.tif", pixels(6, 7), description=description, metadata=None, ome=False)
+    assert cause in refusal(tmp_path / "a.ome.tif")

@@ -31,15 +31,20 @@ class _Members:
 
     def __init__(self, master: SourceFile, root: Element) -> None:
         self.master, self.uuid = master, root.get("UUID")
-        names = {reference.get("FileName") for reference in root.iterfind(".//{*}TiffData/{*}UUID")}
+        references = (data.find("{*}UUID") for data in root.iterfind(".//{*}TiffData"))
+        names = {None if reference is None else reference.get("FileName", reference.text) for reference in references}
         # A file on its own may have been renamed since its name went into its XML.
         self.is_alone = len(names) <= 1 and not _is_companion(master)
         self.read: dict[str | None, _Member] = {}
 
     def holding(self, data: Element) -> _Member:
         reference = data.find("{*}UUID")
-        is_own = reference is None or self.is_alone or (reference.text == self.uuid and not _is_companion(self.master))
-        name, uuid = (None, None) if reference is None or is_own else (reference.attrib["FileName"], reference.text)
+        if reference is None or self.is_alone or (reference.text == self.uuid and not _is_companion(self.master)):
+            name, uuid = None, None
+        elif name := reference.get("FileName"):
+            uuid = reference.text
+        else:
+            raise ValueError("its OME-XML refers to another file without naming it")
         if name not in self.read:
             file = self.master.beside(name) if name else self.master
             with open_tiff(file) as tiff:
