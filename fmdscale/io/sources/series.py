@@ -93,9 +93,9 @@ def _corrected(image: Image, axes: str, file: object) -> str:
     """``axes`` names the image's axes that are longer than one. A file of one frame has nothing to correct."""
     shown = [i for i, axis in enumerate(image.axes) if image.shape[i] > 1 or axis in "YX"]
     own = "".join(image.axes[i] for i in shown)
-    if set(own) <= set("YXS") and len(axes) != len(own):
-        return image.axes
     if len(axes) != len(own) or any(axes.index(axis) != own.index(axis) for axis in "YX"):
+        if set(own) <= set("YXS"):
+            return image.axes
         sizes = "x".join(str(image.shape[i]) for i in shown)
         raise InputError(
             f"{file} has the axes {own} ({sizes}), which {axes} does not fit. "

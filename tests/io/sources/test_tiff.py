@@ -233,6 +233,11 @@ def test_axes_turns_planes_into_captures(tmp_path, pixels, opened, refusal):
     assert "must hold Y and X" in refusal(path, axes="TCY")
 
 
+def test_axes_leaves_a_single_colour_frame_as_it_is(tmp_path, pixels, opened):
+    Image.fromarray(colour := pixels(8, 9, 3, dtype="u1")).save(tmp_path / "overview.tif")
+    assert_array_equal(opened(tmp_path / "overview.tif", axes="TYX").raw.transpose("y", "x", "channel"), colour)
+
+
 def test_scanimage_channels_and_planes_are_not_captures(tmp_path, pixels, opened, remarks):
     settings = {
         "hChannels.channelSave": "[1;3]",
