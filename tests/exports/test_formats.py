@@ -76,6 +76,15 @@ def test_an_unknown_scale_is_not_invented(tmp_path):
     assert [(axis.name, axis.unit) for axis in axes] == [("t", None), ("y", None), ("x", None)]
 
 
+def test_a_z_step_alone_does_not_make_pixels_one_micrometre_wide(tmp_path):
+    planes = xr.DataArray(pixels(2, 5, 6), dims=("z", "y", "x"), coords={"z_step": 1.5})
+    fs.save(planes, tmp_path / "out.tif")
+    with tifffile.TiffFile(tmp_path / "out.tif") as tiff:
+        assert [tiff.imagej_metadata.get(key) for key in ("unit", "zunit", "spacing")] == ["pixel", "um", 1.5]
+    found = fs.open_archive(tmp_path / "out.tif")
+    np.testing.assert_array_equal([found.pixel_size.item(), found.z_step.item()], [np.nan, 1.5])
+
+
 def test_the_pyramid_holds_means_at_their_pixels_centres(tmp_path):
     values = pixels(9, 1031, dtype="float32")
     fs.save(xr.DataArray(values, dims=("y", "x"), coords={"pixel_size": 2.0}), tmp_path / "out.ome.zarr")

@@ -61,9 +61,11 @@ def _text(label: str) -> str:
 def _imagej_metadata(stack: Hyperstack, record: str) -> dict[str, Any]:
     header = stack.header
     labels = list(map(_text, header.channels)) * (stack.captures * header.planes)
+    # The unit of x also serves z. Without a resolution, it would make each pixel one micrometre wide.
+    units = {"unit": "um"} if header.pixel_width else {"unit": "pixel", "zunit": "um"} if header.z_step else {}
     return without_blanks(
         {
-            "unit": "um" if header.pixel_width or header.z_step else None,
+            **units,
             "spacing": header.z_step,
             "finterval": header.frame_interval,
             "mode": "composite" if len(header.channels) > 1 else None,
