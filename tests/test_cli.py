@@ -10,7 +10,9 @@ import xarray as xr
 from skimage.io import imread
 
 import fmdscale as fs
+from fmdscale.jobs.selection import select
 
+MOVIE = {"axes": "TYX"}
 CAMERA = {"shape": (96, 96), "captures": 6, "photons": 50, "gain": 2, "read_noise": 2, "offset": 100, "dtype": "uint16"}
 
 
@@ -142,6 +144,7 @@ def test_benchmark_leaves_out_moving_stacks_and_prints_the_papers_table(cli, arc
         (["denoise", "{archive}", "out.zarr", "--noise", "1,x"], "a pair"),
         (["denoise", "{archive}", "out.zarr", "--noise", "none.json"], "does not exist"),
         (["denoise", "{archive}", "out.zarr", "--select", "fov=7"], "no fov=7"),
+        (["denoise", "{archive}", "out.zarr", "--select", "capture=2-6"], "no capture=2-6"),
         (["denoise", "{archive}", "{archive}", "--overwrite"], "source"),
         (["denoise", "nothing.tif", "out.tif"], "does not exist"),
         (["average", "{archive}", "out.zarr", "-n", "7"], "at least 7 captures"),
@@ -165,3 +168,21 @@ def test_selecting_captures_respaces_them(cli, tmp_path):
         cli("export", tmp_path / "a.tif", tmp_path / f"{name}.zarr", "--select", f"capture={captures}")
     intervals = [fs.open_archive(tmp_path / f"{name}.zarr").frame_interval.item() for name in ("even", "uneven")]
     np.testing.assert_array_equal(intervals, [1, np.nan])
+
+
+def test_selecting_captures_recounts_them(cli, tmp_path):
+    (tmp_path / "in").mkdir()
+    for fov, captures in ((1, 6), (2, 3)):
+        tifffile.imwrite(tmp_path / f"in/{fov}.tif", np.ones((captures, 5, 5), "u2"), imagej=True, metadata=MOVIE)
+    cli("export", tmp_path / "in", tmp_path / "part.zarr", "--select", "capture=2-4", "--select", "fov=1,2")
+    plain = xr.open_zarr(tmp_path / "part.zarr")
+    assert plain.captures.values.ravel().tolist() == [3, 1]
+    assert plain.raw.where(plain.capture < plain.captures).min() == 1
+
+
+def test_a_label_that_looks_like_a_range_is_that_label():
+    groups = {
+        "main": xr.Dataset({"raw": (("sample", "y", "x"), np.ones((4, 1, 1)))}, {"sample": ["1", "1-3", "2", "3"]})
+    }
+    chosen = [select(groups, {"sample": [text]})["main"]["sample"].values.tolist() for text in ("1-3", "1-2")]
+    assert chosen == [["1-3"], ["1", "2"]]

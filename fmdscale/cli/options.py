@@ -27,8 +27,8 @@ class Files:
 @Parameter(name="*", group="Reading the source")
 @dataclass(frozen=True)
 class Reading(Files):
-    select: str | None = None
-    """A part of the source, such as sample=MICE,fov=3,4."""
+    select: tuple[str, ...] = ()
+    """A part of the source, such as sample=MICE,fov=3,4 or capture=0-9."""
     group: str | None = None
     """One frame format, of those that `info` lists."""
 
@@ -39,7 +39,7 @@ class Reading(Files):
         groups = open_groups(source, masked=masked, pattern=self.pattern, axes=self.axes)
         if self.group is not None:
             groups = {self.group: choose_group(groups, self.group, source)}
-        return groups if self.select is None else select(groups, parse_selection(self.select))
+        return select(groups, parse_selection(",".join(self.select))) if self.select else groups
 
 
 @Parameter(name="*", group="Where it runs")

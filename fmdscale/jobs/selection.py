@@ -1,5 +1,6 @@
 """Taking a part of a source by its labels."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ import xarray as xr
 from fmdscale.errors import InputError
 from fmdscale.lineage import take
 from fmdscale.schema import FRAME_DIMS
+
+_MOST_LISTED = 30
 
 
 def parse_selection(text: str) -> dict[str, list[str]]:
@@ -29,37 +32,47 @@ def _labels(dataset: xr.Dataset, dim: str) -> list[str]:
     return [str(label) for label in dataset[dim].values] if dim in dataset.dims else []
 
 
-def _respaced(dataset: xr.Dataset, positions: Mapping[str, Any]) -> xr.Dataset:
-    """Every other capture or plane lies twice as far from the next; uneven ones have no spacing."""
+def _resolve(groups: Mapping[str, xr.Dataset], dim: str, asked: Sequence[Any]) -> list[str]:
+    """The labels that were asked for. ``3-7`` stands for those from 3 to 7, unless it is a label itself."""
+    known = dict.fromkeys(label for dataset in groups.values() for label in _labels(dataset, dim))
+    if not known or dim in FRAME_DIMS:
+        dims = dict.fromkeys(str(dim) for dataset in groups.values() for dim in dataset.dims if dim not in FRAME_DIMS)
+        raise InputError(f"Cannot select by {dim!r}. The source has: {', '.join(dims)}.")
+    labels = []
+    for label in map(str, asked):
+        ends = re.fullmatch(r"(\d+)-(\d+)", label)
+        if label in known:
+            labels.append(label)
+        elif ends and ends[1] in known and ends[2] in known and int(ends[1]) <= int(ends[2]):
+            labels += [other for other in known if other.isdecimal() and int(ends[1]) <= int(other) <= int(ends[2])]
+        else:
+            listed = list(known)
+            if len(listed) > _MOST_LISTED:
+                listed[_MOST_LISTED - 1 : -1] = ["..."]
+            raise InputError(f"The source has no {dim}={label}. It has: {', '.join(listed)}.")
+    return labels
+
+
+def _with_true_coordinates(dataset: xr.Dataset, positions: Mapping[str, Any]) -> xr.Dataset:
+    """Recount the captures. Every other capture or plane lies twice as far from the next; uneven ones have no step."""
+    changed = {}
+    if "capture" in positions and "captures" in dataset.coords:
+        changed["captures"] = np.searchsorted(positions["capture"], dataset["captures"].values)
     for dim, spacing in (("capture", "frame_interval"), ("z", "z_step")):
         if spacing in dataset.coords and len(strides := np.unique(np.diff(positions.get(dim, [])))):
-            factor = strides[0] if len(strides) == 1 else np.nan
-            dataset = dataset.assign_coords(
-                {spacing: dataset[spacing].variable.copy(data=factor * dataset[spacing].data)}
-            )
-    return dataset
+            changed[spacing] = dataset[spacing].values * (strides[0] if len(strides) == 1 else np.nan)
+    return dataset.assign_coords({name: dataset[name].variable.copy(data=data) for name, data in changed.items()})
 
 
 def select(groups: Mapping[str, xr.Dataset], selection: Mapping[str, Sequence[Any]]) -> dict[str, xr.Dataset]:
     """The stacks keep their ids, so a later run on the whole source does not compute them again."""
-    wanted = {dim: [str(label) for label in labels] for dim, labels in selection.items()}
-    for dim, labels in wanted.items():
-        known = list(dict.fromkeys(label for dataset in groups.values() for label in _labels(dataset, dim)))
-        if not known or dim in FRAME_DIMS:
-            dims = dict.fromkeys(
-                str(dim) for dataset in groups.values() for dim in dataset.dims if dim not in FRAME_DIMS
-            )
-            raise InputError(f"Cannot select by {dim!r}. The source has: {', '.join(dims)}.")
-        if missing := [label for label in labels if label not in known]:
-            raise InputError(
-                f"The source has no {dim}={missing[0]}. It has: {', '.join(known[:30])}{', ...' * (len(known) > 30)}."
-            )
+    wanted = {dim: _resolve(groups, dim, labels) for dim, labels in selection.items()}
     selected = {}
     for name, dataset in groups.items():
         positions = {dim: np.flatnonzero(np.isin(_labels(dataset, dim), labels)) for dim, labels in wanted.items()}
         if all(map(len, positions.values())):
             parts = {key: take(array, positions).variable for key, array in dataset.data_vars.items()}
-            selected[name] = _respaced(dataset.isel(positions).assign(parts), positions)
+            selected[name] = _with_true_coordinates(dataset.isel(positions).assign(parts), positions)
     if not selected:
         raise InputError("No stack has all the labels of that selection.")
     return selected
