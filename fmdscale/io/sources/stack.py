@@ -12,6 +12,7 @@ from fmdscale.cluster.schedulers import own_cores
 from fmdscale.errors import InputError
 from fmdscale.io.lazy import Loader
 from fmdscale.io.sources.file import SourceFile, reading
+from fmdscale.io.sources.formats import kept_open
 from fmdscale.io.sources.headers import Header, read_header
 from fmdscale.io.sources.series import Series
 from fmdscale.kernels.threads import spread
@@ -52,10 +53,12 @@ def _load(name: str, loader: Loader, shape: tuple[int, ...], dtype: np.dtype[Any
 
 
 def _load_presumed(file: SourceFile, axes: str | None, expected: str, channel: str) -> Array:
-    header = read_header(file, axes)
-    if not header.is_frame or header.series[0].format != expected:
-        raise _misfit(file, header.series[0].format if header.is_frame else "not a single frame", expected)
-    return Part(header).loader(channel, _ONE, _ONE)()
+    with kept_open(file):
+        header = read_header(file, axes)
+        found = header.series[0].format if header.is_frame else "not a single frame"
+        if found != expected:
+            raise _misfit(file, found, expected)
+        return Part(header).loader(channel, _ONE, _ONE)()
 
 
 def _misfit(file: SourceFile, found: str, expected: str) -> InputError:

@@ -150,6 +150,15 @@ def test_of_many_like_files_one_header_is_read_and_the_others_are_checked_later(
         opened(root).compute()
 
 
+def test_a_file_whose_header_was_not_read_is_parsed_once_with_its_pixels(root, write, opened, monkeypatch):
+    movie, parsed, parse = write(*(f"t{number}.tif" for number in range(20))), [], tifffile.TiffFile
+    monkeypatch.setattr(headers, "_READ_ALL_UP_TO", 10)
+    dataset = opened(root)
+    monkeypatch.setattr(tifffile, "TiffFile", lambda file, **flags: parsed.append(file) or parse(file, **flags))
+    assert_array_equal(dataset.raw.values, movie)
+    assert len(parsed) == len(movie)
+
+
 def test_an_id_changes_with_a_file_or_the_axes_and_only_for_its_stack(root, write):
     def ids(**options):
         return lineage_of(fs.open_archive(root, **options).raw).ids.values.ravel()

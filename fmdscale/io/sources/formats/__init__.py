@@ -1,8 +1,10 @@
 """One reader for each format. A reader looks at headers only, and is imported when a file needs it."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
+from typing import Any
 
 from fmdscale.errors import InputError
 from fmdscale.io.sources.file import SourceFile, reading
@@ -57,3 +59,12 @@ def read_contents(file: SourceFile) -> Contents:
         if file.size == 0 and suffix_of(file.path) != STORE:
             raise ValueError("it is empty")
         return read(file)
+
+
+def kept_open(file: SourceFile) -> AbstractContextManager[Any]:
+    """For reading a header and then pixels. Parsing a small TIFF costs more than its pixels do."""
+    if _READERS[suffix_of(file.path)] != "tiff":
+        return nullcontext()
+    from fmdscale.io.sources.formats.tiff_file import open_tiff
+
+    return open_tiff(file)

@@ -10,7 +10,8 @@ from typing import Any
 import tifffile
 
 from fmdscale.io.sources.file import SourceFile
-from fmdscale.io.sources.formats.tiff_pages import Page, PageTable, check_whole, colours_of, open_tiff, stack_of
+from fmdscale.io.sources.formats.tiff_file import check_whole, open_tiff
+from fmdscale.io.sources.formats.tiff_pages import Page, PageTable, colours_of, stack_of
 from fmdscale.io.sources.formats.units import micrometres, seconds
 from fmdscale.io.sources.image import Contents, Scale
 

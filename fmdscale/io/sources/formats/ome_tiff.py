@@ -13,7 +13,8 @@ import numpy as np
 
 from fmdscale.errors import InputError
 from fmdscale.io.sources.file import SourceFile, reading
-from fmdscale.io.sources.formats.tiff_pages import Page, all_pages, check_whole, colours_of, open_tiff, stack_of
+from fmdscale.io.sources.formats.tiff_file import check_whole, open_tiff
+from fmdscale.io.sources.formats.tiff_pages import Page, all_pages, colours_of, stack_of
 from fmdscale.io.sources.formats.units import micrometres, seconds
 from fmdscale.io.sources.image import Contents, Image, Scale
 

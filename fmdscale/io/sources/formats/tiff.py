@@ -11,18 +11,9 @@ import numpy as np
 from fmdscale.errors import InputError
 from fmdscale.io.sources.file import SourceFile
 from fmdscale.io.sources.formats import ndtiff, ome_tiff, scanimage
+from fmdscale.io.sources.formats.tiff_file import check_whole, open_tiff
 from fmdscale.io.sources.formats.tiff_metadata import channel_names, scale_of
-from fmdscale.io.sources.formats.tiff_pages import (
-    Page,
-    PageTable,
-    all_pages,
-    check_whole,
-    colours_of,
-    image_of,
-    open_tiff,
-    remarks,
-    stack_of,
-)
+from fmdscale.io.sources.formats.tiff_pages import Page, PageTable, all_pages, colours_of, image_of, notes_on, stack_of
 from fmdscale.io.sources.image import Contents, Image
 
 _DIALECTS = ("shaped", "lsm", "mmstack", "imagej", "fluoview", "stk", "sis")
@@ -117,5 +108,5 @@ def read(file: SourceFile) -> Contents:
         _check_palette(file, tiff)
         description = tiff.pages.first.description
         contents = ome_tiff.read_set(file, description) if ome_tiff.is_ome(description) else _lay_out(file, tiff)
-        contents.notes += remarks(tiff.pages.first)
+        contents.notes += notes_on(tiff.pages.first)
         return contents

@@ -15,8 +15,8 @@ _AUTOMATIC_LABEL = re.compile(r"^c:[0-9]+/[0-9]+|\.(tiff?|png)$", re.IGNORECASE)
 def _pixel_length(page: Any, tag: str, unit: object) -> float:
     pixels, per = page.tags.valueof(tag, (0, 0))
     length = micrometres(per / pixels if pixels else 0, unit)
-    is_placeholder = any(math.isclose(25400 / length, dpi, rel_tol=2e-3) for dpi in _SCREEN_AND_PRINT_DPI)
-    return math.nan if is_placeholder and unit in ("inch", "cm") else length
+    placeholders = _SCREEN_AND_PRINT_DPI if unit in ("inch", "cm") else ()
+    return math.nan if any(math.isclose(25400 / length, dpi, rel_tol=2e-3) for dpi in placeholders) else length
 
 
 def _summary(tiff: Any) -> dict[str, Any]:

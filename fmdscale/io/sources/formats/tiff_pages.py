@@ -1,15 +1,8 @@
-"""The pages of TIFF files: where their pixels lie, that all of them are there, and reading a few.
-
-tifffile fills what a damaged file lacks with zeros and only logs it, so the checks here look at the file itself.
-"""
+"""The pages of TIFF files: where their pixels lie, that all of them are there, and reading a few."""
 
 import itertools
-import logging
 import math
-import struct
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +13,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from fmdscale.errors import InputError
 from fmdscale.io.lazy import Loader
 from fmdscale.io.sources.file import SourceFile
+from fmdscale.io.sources.formats.tiff_file import open_tiff
 from fmdscale.io.sources.image import COLOURS, Image
 from fmdscale.kernels.types import Array
 from fmdscale.schema import check_frame_size
@@ -28,12 +22,6 @@ _JPEG = {COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.
 _MAY_BE_LOSSY = ("JP", "WEBP", "LERC")  # in the names of JPEG 2000, XR, XL and the like
 _INTENSITIES = {PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE}
 _ALPHA = {EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA}
-# Bits per sample, description, strip and tile tables, sample format, and LSM's header.
-_VITAL_TAGS = {258, 270, 273, 279, 324, 325, 339, 34412}
-_MOST_TAGS = 4096  # more is a damaged count
-
-_quiet = ContextVar("quiet", default=False)
-logging.getLogger("tifffile").addFilter(lambda record: not _quiet.get())
 
 
 class Page(NamedTuple):
@@ -47,44 +35,6 @@ class Page(NamedTuple):
     def __str__(self) -> str:
         samples = self.shaped[0] * self.shaped[4]
         return f"{self.shaped[2]}x{self.shaped[3]}{f'x{samples}' if samples > 1 else ''} {self.dtype}"
-
-
-@contextmanager
-def open_tiff(file: SourceFile, **flags: Any) -> Iterator[Any]:
-    token = _quiet.set(True)
-    try:
-        # For ScanImage, tifffile would guess the pages from the file's size.
-        with file.open() as handle, tifffile.TiffFile(handle, is_scanimage=False, **flags) as tiff:
-            if not tiff.pages:
-                raise ValueError("it is truncated before its first page")
-            yield tiff
-    finally:
-        _quiet.reset(token)
-
-
-def _directory_at(tiff: Any, offset: int) -> tuple[bytes, int]:
-    """A page's table of tags, and the offset of the next."""
-    handle, layout = tiff.filehandle, tiff.tiff
-    handle.seek(offset)
-    (count,) = struct.unpack(layout.tagnoformat, handle.read(layout.tagnosize))
-    entries = handle.read(min(count, _MOST_TAGS) * layout.tagsize)
-    return entries, struct.unpack(layout.offsetformat, handle.read(layout.offsetsize))[0]
-
-
-def check_whole(tiff: Any) -> None:
-    """That the chain of pages has an end, and that the first page has lost no tag that matters."""
-    first, seen = tiff.pages.first, set()
-    offset = first.offset
-    with suppress(struct.error):
-        while offset not in seen and 0 < offset < tiff.filehandle.size:
-            following = _directory_at(tiff, offset)[1]
-            seen.add(offset)
-            offset = following
-    if offset or len(seen) != len(tiff.pages):
-        raise ValueError(f"it is truncated or damaged after page {len(seen)}")
-    entries = struct.iter_unpack(f"{tiff.byteorder}H{tiff.tiff.tagsize - 2}x", _directory_at(tiff, first.offset)[0])
-    if sum(code in _VITAL_TAGS for (code,) in entries) > sum(tag.code in _VITAL_TAGS for tag in first.tags):
-        raise ValueError("it is truncated or damaged in its metadata")
 
 
 def _check_encoding(file: SourceFile, page: Any) -> None:
@@ -101,7 +51,7 @@ def _check_encoding(file: SourceFile, page: Any) -> None:
         raise ValueError("its pixel type or compression is unknown")
 
 
-def remarks(page: Any) -> list[str]:
+def notes_on(page: Any) -> list[str]:
     """What a user should know before measuring in such pages."""
     notes = []
     if page.photometric == PHOTOMETRIC.MINISWHITE and page.bitspersample > 1:
