@@ -51,8 +51,8 @@ class Note:
         return len(self.clipped)
 
     def cut(self, captures: slice) -> "Note":
-        tables = {name: table.isel(capture=captures, missing_dims="ignore") for name, table in self.tables.items()}
-        return replace(self, clipped=self.clipped[captures], tables=tables)
+        cut = {name: table.isel(capture=captures) for name, table in self.tables.items() if "capture" in table.dims}
+        return replace(self, clipped=self.clipped[captures], tables=self.tables | cut)
 
     def encode(self) -> Record:
         tables = {name: _listed(table) for name, table in self.tables.items()}

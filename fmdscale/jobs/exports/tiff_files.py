@@ -80,7 +80,7 @@ class TiffPacker:
         )
         try:
             record = {"stamp": self.stamp, **record_of(parts)}
-            Location.of(path).attempt(partial(write_tiff, path, stacks, record, is_ome(file.location.name)))
+            Location(path.as_posix()).attempt(partial(write_tiff, path, stacks, record, is_ome(file.location.name)))
             size = path.stat().st_size
             self._publish(path, file.location)
             return size
@@ -91,7 +91,7 @@ class TiffPacker:
         if not self.may_replace and target.exists() and (read_record(target) or {}).get("stamp") != self.stamp:
             raise StoreError(f"Another program wrote {target} meanwhile. Choose another target")
         if target.is_local:
-            Path(target.url).parent.mkdir(parents=True, exist_ok=True)
+            target.attempt(lambda: Path(target.url).parent.mkdir(parents=True, exist_ok=True))
             target.attempt(lambda: path.replace(target.url))
         else:
             target.attempt(lambda: target.fs.put_file(str(path), target.url))
