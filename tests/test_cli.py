@@ -1,7 +1,11 @@
 import io
 import json
+import os
 import re
+import subprocess
+import sys
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +14,7 @@ import xarray as xr
 from skimage.io import imread
 
 import fmdscale as fs
+from fmdscale.cli.options import Reading, Running
 from fmdscale.jobs.selection import select
 
 MOVIE = {"axes": "TYX"}
@@ -148,6 +153,10 @@ def test_benchmark_leaves_out_moving_stacks_and_prints_the_papers_table(cli, arc
         (["denoise", "{archive}", "{archive}", "--overwrite"], "source"),
         (["denoise", "nothing.tif", "out.tif"], "does not exist"),
         (["average", "{archive}", "out.zarr", "-n", "7"], "at least 7 captures"),
+        (["denoise", "{archive}", "out.zarr", "--option", "noise=foi"], "the method's own options"),
+        (["denoise", "{archive}", "out.zarr", "--offset", "nan"], "--offset is nan"),
+        (["average", "{archive}", "out.zarr", "--mode", "bin"], "Give -n"),
+        (["noise", "{archive}", "--by", "fov", "--per-frame"], "give --per-frame or --by"),
         (["noise", "{archive}", "--by", "colour"], "Cannot pool by 'colour'"),
         (["benchmark", "{archive}"], "no fov=19.*--fov"),
         (["benchmark", "{archive}", "--fov", "1", "--weights", "w.pth"], "NAME=VALUE"),
@@ -158,6 +167,41 @@ def test_an_expected_error_is_short_and_writes_nothing(cli, archive, arguments, 
     error = cli(*(argument.format(archive=archive) for argument in arguments)).error
     assert re.search(message, error) and len(error.splitlines()) <= 2
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["a.tif"], "TARGET"), (["a.tif", "-o", "b.tif"], "-o"), (["a.tif", "b.tif", "out/"], "give their folder")],
+)
+def test_a_wrong_command_line_shows_the_right_one(cli, arguments, cause):
+    result = cli("denoise", *arguments)
+    first, second = result.err.splitlines()
+    assert result.error == "2" and cause in first and "fmdscale denoise SOURCE TARGET" in second
+
+
+def test_an_interruption_says_how_to_go_on(cli, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Reading, "open", interrupt)
+    result = cli("denoise", "a.tif", "b.tif")
+    assert result.error == "130" and "the same command" in result.err
+
+
+def test_a_table_whose_reader_has_left_ends_quietly(archive):
+    closed, pipe = os.pipe()
+    os.close(closed)
+    result = subprocess.run([sys.executable, "-m", "fmdscale", "info", archive], stdout=pipe, stderr=subprocess.PIPE)
+    os.close(pipe)
+    assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_compiling_is_mentioned_once_and_only_when_it_happens(capsys):
+    kernels = [numba.njit(lambda: 1), numba.njit(lambda: 2)]
+    for mentions in (1, 0):
+        with Running().session():
+            assert [kernel() for kernel in kernels] == [1, 2]
+        assert capsys.readouterr().err.count("Compiling") == mentions
 
 
 def test_selecting_captures_respaces_them(cli, tmp_path):

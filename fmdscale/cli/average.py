@@ -5,6 +5,7 @@ from cyclopts import Parameter
 from fmdscale.cli.display import say
 from fmdscale.cli.options import Reading, Running, Saving
 from fmdscale.cli.writing import fail_if_incomplete, write_result
+from fmdscale.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -38,7 +39,7 @@ def average(
     /,
     *,
     n: Annotated[int | None, Parameter(name=["-n", "--n"])] = None,
-    mode: str = "centered",
+    mode: str | None = None,
     align: bool = False,
     reading: Reading = Reading(),
     saving: Saving = Saving(),
@@ -50,19 +51,21 @@ def average(
         source: An archive, a folder or one file; a path or a URL.
         target: A .tif, .ome.tif, .ome.zarr or .zarr, or a folder that mirrors the source's files.
         n: Captures in each mean. By default all, which gives a still scene's ground truth.
-        mode: centered, circular (as in FMD) or bin.
+        mode: With -n: centered (the default), circular (as in FMD) or bin.
         align: Undo drift first, in whole pixels.
     """
     from fmdscale.jobs.summary import captures_of, main_images, plural
     from fmdscale.ops import averaging
 
+    if mode is not None and n is None:
+        raise InputError("--mode says how to take means of -n captures. Give -n, or leave it out for the mean of all.")
     with running.session():
         sources = {name: main_images(dataset) for name, dataset in reading.open(source).items()}
         results = {
             name: (
                 averaging.ground_truth(images, align=align)
                 if n is None
-                else averaging.average(images, n, mode, align=align)
+                else averaging.average(images, n, mode or "centered", align=align)
             ).to_dataset()
             for name, images in sources.items()
         }

@@ -53,3 +53,25 @@ def progress_display() -> Iterator[_Log]:
         *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
     ) as bar:
         yield _Bar(bar)
+
+
+@contextmanager
+def mention_compiling() -> Iterator[None]:
+    """The first run would else stand still for a while, with no word of why."""
+    if "numba" not in sys.modules:  # this command has no kernels, and need not wait for numba to load
+        yield
+        return
+    from numba.core import event
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        lines = iter(["Compiling kernels for this CPU. Later runs reuse them."])
+
+        def on_start(self, _: Any) -> None:
+            for line in self.lines:
+                say(line)
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield

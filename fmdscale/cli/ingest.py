@@ -1,6 +1,5 @@
 from fmdscale.cli.options import Files, Running, Writing
-from fmdscale.cli.writing import report_outcome
-from fmdscale.errors import StoreError
+from fmdscale.cli.writing import fail_if_incomplete, report_outcome
 
 
 def ingest(
@@ -33,5 +32,4 @@ def ingest(
             return
         outcome = write_store(groups, target, writing.overwrite, replace, writing.skip_failed)
     report_outcome(outcome, archive)
-    if outcome.failed:
-        raise StoreError(f"The archive lacks the stacks that failed: {len(outcome.failed)}.")
+    fail_if_incomplete(outcome)

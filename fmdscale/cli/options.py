@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import ast
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter, validators
 
-from fmdscale.cli.display import progress_display
+from fmdscale.cli.display import mention_compiling, progress_display
 from fmdscale.errors import InputError
+from fmdscale.schema import FOV_DIMS, SERIES_DIMS
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -69,6 +71,7 @@ class Running:
                 if len(visible_gpus()) > 1:
                     stack.enter_context(gpu_cluster())
             stack.enter_context(watched_by(stack.enter_context(progress_display())))
+            stack.enter_context(mention_compiling())
             yield
 
 
@@ -102,13 +105,21 @@ class Pooling:
     offset: float | None = None
     """The detector's offset in counts, if it is known."""
 
-    def options(self, images: "xr.DataArray") -> dict[str, Any]:
-        from fmdscale.studies.survey import pooling
+    def __post_init__(self) -> None:
+        if self.per_frame and self.by is not None:
+            raise InputError("A model for each frame cannot be pooled too: give --per-frame or --by.")
+        if self.offset is not None and not math.isfinite(self.offset):
+            raise InputError(f"--offset is {self.offset}, but must be a number of counts.")
 
-        return {
-            "dim": pooling(images, None if self.by is None else listed([self.by]), self.per_frame),
-            "offset": self.offset,
-        }
+    def options(self, images: "xr.DataArray") -> dict[str, Any]:
+        """For `estimate_noise`. Channels always keep a model each."""
+        dim: list[str] | None = [] if self.per_frame else None
+        if self.by is not None:
+            kept = listed([self.by])
+            if unknown := [name for name in kept if name not in (*FOV_DIMS, "channel", "level")]:
+                raise InputError(f"Cannot pool by {unknown[0]!r}. Choose from: {', '.join(FOV_DIMS)}.")
+            dim = [*SERIES_DIMS, *(name for name in FOV_DIMS if name not in kept and name in images.dims)]
+        return {"dim": dim, "offset": self.offset}
 
 
 def listed(arguments: Sequence[str]) -> list[str]:
@@ -145,6 +156,7 @@ class MethodOptions:
         named = {
             name: value for name in ("profile", "device", "data_range") if (value := getattr(self, name)) is not None
         }
-        return named | {
-            name.replace("-", "_"): _literal(text) for name, text in named_values(self.option, "--option").items()
-        }
+        others = {name.replace("-", "_"): text for name, text in named_values(self.option, "--option").items()}
+        if taken := others.keys() & {"images", "method", "noise"}:
+            raise InputError(f"--option is for the method's own options, and {min(taken)!r} is none.")
+        return named | {name: _literal(text) for name, text in others.items()}

@@ -20,7 +20,7 @@ def report_outcome(outcome: "Outcome", target: str) -> None:
 
     for line in failure_lines(outcome.failed):
         say(f"Left out {line}")
-    kept = f", and kept {outcome.kept:,} that were finished" if outcome.kept else ""
+    kept = f", and kept {outcome.kept:,} from an earlier run" if outcome.kept else ""
     say(f"{redact(target)}: wrote {plural(outcome.written, 'block')}{kept}.")
 
 
@@ -43,4 +43,4 @@ def write_result(groups: Mapping[str, "xr.Dataset"], target: str, saving: Saving
 def fail_if_incomplete(outcome: "Outcome | None") -> None:
     """So that a script can tell from the exit status."""
     if outcome and outcome.failed:
-        raise StoreError(f"The result lacks the stacks that failed: {len(outcome.failed)}.")
+        raise StoreError(f"The target lacks the stacks that failed: {len(outcome.failed)}.")

@@ -1,14 +1,12 @@
 """The noise and the state of each stack, as a table."""
 
 import warnings
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fmdscale.errors import InputError
 from fmdscale.jobs.collect import collect
 from fmdscale.jobs.summary import captures_of, main_images
 from fmdscale.kernels.estimators.paired import PAIRED_ESTIMATORS
@@ -18,7 +16,7 @@ from fmdscale.ops.exposure import brightness, clipping
 from fmdscale.ops.images import labelled
 from fmdscale.ops.motion import drift
 from fmdscale.ops.noise import estimate_noise
-from fmdscale.schema import FOV_DIMS, SERIES_DIMS, SPECTRUM_DIMS
+from fmdscale.schema import SPECTRUM_DIMS
 
 COLUMNS = [
     "estimator",
@@ -40,17 +38,6 @@ class Survey(NamedTuple):
     noise: xr.Dataset
     frames: xr.Dataset  # each frame's brightness, clipping and drift
     failed: dict[str, str]
-
-
-def pooling(images: xr.DataArray, by: Sequence[str] | None, per_frame: bool) -> Sequence[str] | None:
-    """``estimate_noise``'s ``dim``, from the labels that keep a model each. Channels always do."""
-    if per_frame and by is not None:
-        raise InputError("A model for each frame cannot be pooled too: give --per-frame or --by.")
-    if by is None:
-        return () if per_frame else None
-    if unknown := [dim for dim in by if dim not in (*FOV_DIMS, "channel", "level")]:
-        raise InputError(f"Cannot pool by {unknown[0]!r}. Choose from: {', '.join(FOV_DIMS)}.")
-    return [*SERIES_DIMS, *(dim for dim in FOV_DIMS if dim not in by and dim in images.dims)]
 
 
 def _bleaching(means: xr.DataArray, offset: xr.DataArray) -> xr.DataArray:
