@@ -27,7 +27,7 @@ _LONGEST_CHANNEL_LIST = 40
 Place = tuple[int, ...]
 
 
-def _format_of(view: View) -> str:
+def _group_name(view: View) -> str:
     """A name that is safe as a folder's, and that no other format has."""
     series, channels = view.first.series, list(filter(None, view.channels))
     if len("-".join(channels)) > _LONGEST_CHANNEL_LIST or not all(map(_PLAIN_NAME.fullmatch, channels)):
@@ -36,27 +36,37 @@ def _format_of(view: View) -> str:
     return "-".join(["{}x{}".format(*series.frame), series.image.dtype.name, *channels, *planes])
 
 
+def _layout(view: View) -> tuple[Any, ...]:
+    return view.first.series.frame, view.first.planes, view.channels
+
+
+def _misfit(stack: Stack, other: Stack) -> InputError:
+    return InputError(
+        f"{stack.file} is {stack.series.format}, but goes with {other.file.path}, which is {other.series.format}. "
+        "Move it out."
+    )
+
+
+def _check_group(views: Sequence[View]) -> None:
+    """All share a layout, and those of one variable a pixel type too."""
+    firsts: dict[str, Stack] = {}
+    for view in views:
+        if _layout(view) != _layout(views[0]):
+            raise _misfit(view.first, views[0].first)
+        alike = firsts.setdefault(view.variable, view.first)
+        if view.first.series.image.dtype != alike.series.image.dtype:
+            raise _misfit(view.first, alike)
+
+
 def _groups(views: Sequence[View]) -> dict[str, list[View]]:
     """A ground truth goes with its captures, even if its pixel type is another."""
     homes: dict[tuple[str, str, str], str] = {}
     groups = defaultdict(list)
     for view in sorted(views, key=lambda view: view.variable != "raw"):
-        groups[homes.setdefault(view.key, TEST_SET if is_test_scene(*view.key) else _format_of(view))].append(view)
+        groups[homes.setdefault(view.key, TEST_SET if is_test_scene(*view.key) else _group_name(view))].append(view)
     for members in groups.values():
-        firsts: dict[str, View] = {}
-        for view in members:
-            alike = firsts.setdefault(view.variable, view)
-            other = members[0] if _layout(view) != _layout(members[0]) else alike
-            if _layout(view) != _layout(other) or _format_of(view) != _format_of(alike):
-                raise InputError(
-                    f"{next(view.first.parts()).header.file} is {view.first.series.format}, but goes with "
-                    f"{next(other.first.parts()).header.file.path}, which is {other.first.series.format}. Move it out."
-                )
+        _check_group(members)
     return dict(sorted(groups.items(), key=lambda item: item[0] == TEST_SET))
-
-
-def _layout(view: View) -> tuple[Any, ...]:
-    return view.first.series.frame, view.first.planes, view.channels
 
 
 class _StackFinder:

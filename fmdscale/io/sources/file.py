@@ -11,6 +11,8 @@ from typing import IO, Any, NamedTuple
 from fmdscale.errors import FmdscaleError, InputError
 from fmdscale.io.location import Location, redact, version_of
 
+READING_THREADS = 16  # they wait for storage more than they compute
+
 _READ_AHEAD = 2**16  # bytes; a request for these takes about as long as one for a few
 
 

@@ -3,16 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from fmdscale.io.sources.file import SourceFile, reading
+from fmdscale.io.sources.file import READING_THREADS, SourceFile, reading
 from fmdscale.io.sources.formats import STORE, read_contents
 from fmdscale.io.sources.remarks import Remarks
 from fmdscale.io.sources.series import Series, series_of
+from fmdscale.kernels.threads import spread
 from fmdscale.lineage import digest
 
-_THREADS = 16  # they wait for storage more than they compute
 _READ_ALL_UP_TO = 1000  # files
 
 
@@ -78,21 +77,17 @@ def read_headers(
         claimed.update(member.path for member in header.members)
         return header
 
-    pool = ThreadPoolExecutor(_THREADS)
-    try:
-        firsts = list(pool.map(read, [run[0] for run in runs.values()]))
-        found, remaining = list(firsts), []
-        for first, (_, *rest) in zip(firsts, runs.values(), strict=True):
-            for file in rest:
-                if first is None or first.members:
-                    found.append(read(file))  # one by one, or every thread would read the same set
-                elif len(files) > _READ_ALL_UP_TO and first.is_frame and _looks_alike(file, first):
-                    found.append(Header(file, first.series, axes=axes, presumed=True))
-                else:
-                    remaining.append(file)
-        found += pool.map(read, remaining)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    firsts = spread(read, [run[0] for run in runs.values()], READING_THREADS)
+    found, remaining = list(firsts), []
+    for first, (_, *rest) in zip(firsts, runs.values(), strict=True):
+        for file in rest:
+            if first is None or first.members:
+                found.append(read(file))  # one by one, or every thread would read the same set
+            elif len(files) > _READ_ALL_UP_TO and first.is_frame and _looks_alike(file, first):
+                found.append(Header(file, first.series, axes=axes, presumed=True))
+            else:
+                remaining.append(file)
+    found += spread(read, remaining, READING_THREADS)
     order = {file.path: i for i, file in enumerate(files)}
     headers = sorted(_without_repeats([*filter(None, found)]), key=lambda header: order.get(header.file.path, -1))
     remarks.keep(file.path for header in headers for file in header.members)

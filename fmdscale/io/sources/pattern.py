@@ -133,14 +133,11 @@ def _stacks(channels: dict[str, Grid]) -> dict[str, Stack]:
         for own, stack in stacks_of(*([grid[z, t] for t in captures] for z in planes)).items():
             stacks["-".join(filter(None, (label, own)))] = stack
     first, *rest = stacks.values()
+    expected = first.series.frame, first.series.image.dtype, first.planes
     for stack in rest:
-        if (stack.series.frame, stack.series.image.dtype, stack.planes) != (
-            first.series.frame,
-            first.series.image.dtype,
-            first.planes,
-        ):
+        if (stack.series.frame, stack.series.image.dtype, stack.planes) != expected:
             raise InputError(
-                f"{stack.rows[0][0].header.file} is {stack.series.format} but another channel is "
+                f"{stack.file} is {stack.series.format} but another channel is "
                 f"{first.series.format}. Open them apart, with the channel written out in --pattern."
             )
     return stacks

@@ -27,24 +27,24 @@ class Series:
     def _along(self, letters: str) -> list[int]:
         return [i for i, axis in enumerate(self.axes) if axis in letters]
 
-    def _sizes(self, letters: str) -> list[int]:
+    def sizes(self, letters: str) -> list[int]:
         return [self.image.shape[i] for i in self._along(letters)]
 
     @cached_property
     def frame(self) -> tuple[int, int]:
-        return self._sizes("Y")[0], self._sizes("X")[0]
+        return self.sizes("Y")[0], self.sizes("X")[0]
 
     @cached_property
     def planes(self) -> int:
-        return math.prod(self._sizes(_PLANE))
+        return math.prod(self.sizes(_PLANE))
 
     @cached_property
     def captures(self) -> int:
-        return math.prod(self._sizes(_CAPTURE))
+        return math.prod(self.sizes(_CAPTURE))
 
     @property
     def folds_unnamed_axes(self) -> bool:
-        return max(self._sizes("Q"), default=1) > 1 and max(self._sizes(_CAPTURE)) < self.captures
+        return max(self.sizes("Q"), default=1) > 1 and max(self.sizes(_CAPTURE)) < self.captures
 
     @cached_property
     def channels(self) -> dict[str, tuple[int, ...]]:
@@ -74,7 +74,7 @@ class Series:
         indices[..., self._along(_CHANNEL)] = self.channels[channel]
         for letters, wanted in ((_PLANE, np.r_[planes][:, None]), (_CAPTURE, np.r_[captures])):
             if along := self._along(letters):
-                indices[..., along] = np.stack(np.unravel_index(wanted, self._sizes(letters)), axis=-1)
+                indices[..., along] = np.stack(np.unravel_index(wanted, self.sizes(letters)), axis=-1)
         return self.image.prepare(indices.reshape(-1, len(self.axes)))
 
 
@@ -119,6 +119,6 @@ def series_of(image: Image, axes: str | None, file: object) -> list[Series]:
     check_frame_size(*whole.frame, file)
     if image.dtype.kind not in "uif":
         raise InputError(f"{file} holds {image.dtype} pixels, which are not intensities. Save them as real numbers.")
-    if min(image.shape) < 1 or math.prod(whole._sizes(_CHANNEL + _POSITION)) > _MOST_STACKS:
+    if min(image.shape) < 1 or math.prod(whole.sizes(_CHANNEL + _POSITION)) > _MOST_STACKS:
         raise ValueError(f"its header claims the size {'x'.join(map(str, image.shape))}")
-    return [Series(image, whole.axes, position) for position in itertools.product(*map(range, whole._sizes(_POSITION)))]
+    return [Series(image, whole.axes, position) for position in itertools.product(*map(range, whole.sizes(_POSITION)))]

@@ -77,7 +77,7 @@ class Stack:
 
     def __init__(self, rows: Sequence[Sequence[Part]], channel: str) -> None:
         self.rows, self.channel = rows, channel
-        self.series = rows[0][0].series
+        self.file, self.series = rows[0][0].header.file, rows[0][0].series
         self.starts = [0, *itertools.accumulate(part.series.captures for part in rows[0])]
         self.planes, self.captures = len(rows) * self.series.planes, self.starts[-1]
 
@@ -102,14 +102,11 @@ class Stack:
         )
 
 
-def check_alike(parts: Sequence[Part]) -> None:
-    expected = parts[0].series.format
-    for part in parts:
-        if part.series.format != expected:
-            raise _misfit(part.header.file, part.series.format, f"{expected} (from {parts[0].header.file.name})")
-
-
 def stacks_of(*rows: Sequence[Part]) -> dict[str, Stack]:
     """By channel."""
-    check_alike([part for row in rows for part in row])
-    return {channel: Stack(rows, channel) for channel in rows[0][0].series.channels}
+    first = rows[0][0]
+    for part in itertools.chain.from_iterable(rows):
+        if part.series.format != first.series.format:
+            expected = f"{first.series.format} (from {first.header.file.name})"
+            raise _misfit(part.header.file, part.series.format, expected)
+    return {channel: Stack(rows, channel) for channel in first.series.channels}

@@ -9,12 +9,13 @@ from typing import Any
 
 from fmdscale.errors import InputError, StoreError
 from fmdscale.io.location import Location
+from fmdscale.io.sources.file import READING_THREADS
 from fmdscale.io.sources.listing import EXPORT_WORK, UNFINISHED
 from fmdscale.io.writers.tiff import read_record
 from fmdscale.jobs.exports.names import clashing
 from fmdscale.jobs.exports.pieces import Note
 from fmdscale.jobs.exports.plan import Output
-from fmdscale.jobs.exports.runner import READING_THREADS, Run
+from fmdscale.jobs.exports.runner import Run
 from fmdscale.kernels.threads import spread
 
 _LEDGER = "ledger.json"

@@ -10,6 +10,7 @@ from fmdscale.cluster.submission import Call, run_calls
 from fmdscale.cluster.units import Failure
 from fmdscale.errors import ClusterError, StoreError
 from fmdscale.io.location import Location
+from fmdscale.io.sources.file import READING_THREADS
 from fmdscale.jobs.exports.fields import Field
 from fmdscale.jobs.exports.pieces import Note, Part
 from fmdscale.jobs.exports.plan import Bundle, Output, Step, Writer
@@ -18,7 +19,6 @@ from fmdscale.jobs.outcome import Outcome
 from fmdscale.jobs.progress import Progress
 from fmdscale.kernels.threads import spread
 
-READING_THREADS = 16
 _MOST_STORE_FAULTS = 4
 
 
@@ -55,7 +55,7 @@ class Run:
         self.notes: dict[Step, list[Note]] = {}
         self.packed: set[Bundle] = set()
         self.failed: set[Field] = set()
-        self.faults = 0
+        self.store_faults_in_a_row = 0
         self.receipts: dict[Step | Bundle, Receipt] = {}
         for output in outputs:
             tasks: list[Step | Bundle] = [*output.steps, *output.bundles]
@@ -76,14 +76,13 @@ class Run:
     def keep_finished(self, candidates: Iterable[Step | Bundle]) -> None:
         present = set(self.work.entries())
         tasks = [task for task in candidates if self.receipts[task].location.name in present]
-        for task, notes in zip(
-            tasks, spread(lambda task: self.receipts[task].read(), tasks, READING_THREADS), strict=True
-        ):
+        found = spread(Receipt.read, [self.receipts[task] for task in tasks], READING_THREADS)
+        for task, notes in zip(tasks, found, strict=True):
             self.keep(task, notes or ())
 
     def _succeeded(self, steps: Sequence[Step], result: Any) -> bool:
         if not isinstance(result, Failure):
-            self.faults = 0
+            self.store_faults_in_a_row = 0
             return True
         if isinstance(result.error, ClusterError):
             raise result.error
@@ -92,8 +91,8 @@ class Run:
             self.outcome.failed.setdefault(field.name_of(pieces), str(result))
             self.failed.add(field)
         # A full disk or a dead server is no bad stack: every other would fail too.
-        self.faults += type(result.error) is StoreError
-        if self.faults >= _MOST_STORE_FAULTS:
+        self.store_faults_in_a_row += type(result.error) is StoreError
+        if self.store_faults_in_a_row >= _MOST_STORE_FAULTS:
             raise StoreError(f"{result}. The target is unfinished: run the job again when that is mended.")
         return False
 
@@ -145,7 +144,7 @@ class Run:
         """With the small results of every piece that is in the target."""
         self.outcome.kept = sum(map(len, self.notes.values())) - self.outcome.written
         for step in (step for step in self.notes if step.field not in self.failed):
-            for piece, note, _ in self._parts([step]):
+            for piece, note in zip(step.pieces, self.notes[step], strict=True):
                 step.field.take_in(piece, note)
                 self.outcome.clipped += sum(note.clipped)
         return self.outcome
