@@ -15,7 +15,8 @@ class Format(NamedTuple):
     flavour: str | None = None  # of a mirrored folder's files; None follows the source
 
 
-def _by_suffix(name: str) -> Format | None:
+def format_by_suffix(target: Location) -> Format | None:
+    name = target.name.lower()
     if name.endswith(".zarr"):
         return Format("ome.zarr" if name.endswith(".ome.zarr") else "archive")
     return Format("file") if name.endswith((".tif", ".tiff")) else None
@@ -23,7 +24,7 @@ def _by_suffix(name: str) -> Format | None:
 
 def format_of(target: Source, folder_format: str | None) -> Format:
     location = Location.of(target)
-    if found := _by_suffix(location.name.lower()):
+    if found := format_by_suffix(location):
         if folder_format is not None:
             raise InputError(f"The suffix of {location} gives its format. `format` (--format) is for a folder.")
         return found

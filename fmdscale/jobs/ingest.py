@@ -10,7 +10,7 @@ from fmdscale.io.opening import is_store, open_groups
 from fmdscale.io.sources.catalogue import KnownFovs
 from fmdscale.io.sources.datasets import open_catalogue
 from fmdscale.io.sources.discovery import discover
-from fmdscale.jobs.estimate import is_archive_name
+from fmdscale.jobs.formats import Format, format_by_suffix
 from fmdscale.jobs.outcome import Outcome
 from fmdscale.jobs.progress import note
 from fmdscale.jobs.store_writer import write_store
@@ -34,16 +34,14 @@ def find_stacks(
 ) -> dict[str, xr.Dataset]:
     """The source's datasets, with FOVs numbered as the archive has them, or after its last."""
     root = Location.of(source)
-    if not is_archive_name(archive):
+    if format_by_suffix(archive) != Format("archive"):
         raise InputError(f"An archive's name ends in .zarr (and not .ome.zarr), unlike {archive}.")
     if is_store(root):
         groups, skipped = open_groups(source, masked=False, pattern=pattern, axes=axes), []
     else:
         catalogue = discover(root, pattern, axes)
-        groups, skipped = (
-            open_catalogue(catalogue, False, {} if overwrite else _known_fovs(archive)),
-            catalogue.skipped,
-        )
+        known = {} if overwrite else _known_fovs(archive)
+        groups, skipped = open_catalogue(catalogue, masked=False, known=known), catalogue.skipped
     for line in (*describe_groups(groups), *skipped):
         note(line)
     return groups

@@ -143,9 +143,9 @@ def read_record(location: Location) -> Record | None:
                 if tiff.ome_metadata:
                     text = ElementTree.fromstring(tiff.ome_metadata).findtext("{*}Image/{*}Description", "")
                 else:
-                    text = (tiff.imagej_metadata or {})["Info"]
-                    pixels = tiff.pages.first.nbytes * (tiff.imagej_metadata or {})["images"]
-                    if tiff.pages.first.dataoffsets[0] + pixels > tiff.filehandle.size:
+                    imagej, first = tiff.imagej_metadata or {}, tiff.pages.first
+                    text = imagej["Info"]
+                    if first.dataoffsets[0] + first.nbytes * imagej["images"] > tiff.filehandle.size:
                         return None
             return dict(json.loads(text.removeprefix(_RECORD_PREFIX))) if text.startswith(_RECORD_PREFIX) else None
         except Exception:  # another program's file may fail in any way

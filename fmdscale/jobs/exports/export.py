@@ -45,9 +45,8 @@ def _plan_file(fields: Sequence[Field], target: Location, overwrite: bool) -> tu
         )
     file = File(target, overwrite)
     packer = TiffPacker([TiffFile(target)], file.work, stamp_of(fields), may_replace=overwrite)
-    return file, [
-        Output("", [], [tiff_bundle([(field, piece) for field in fields for piece in field.pieces()], packer)])
-    ]
+    pieces = [(field, piece) for field in fields for piece in field.pieces()]
+    return file, [Output("", [], [tiff_bundle(pieces, packer)])]
 
 
 def _plan(

@@ -91,21 +91,40 @@ class Variable:
         rest = {key: table for key, table in self.filled.items() if key not in coords}
         return self.small.assign_coords(coords).assign(rest).compute()
 
-    def _recipe(self) -> list[Any]:
+    def _header(self, labels: dict[str, Any], facts: dict[str, Any], channels: list[Any], ids: list[int]) -> Header:
+        images, width = self.images, _measure(facts.get("pixel_size"))
         # Attrs survive arithmetic, so an archive's recipe holds only while the lineage is ours.
-        earlier = self.images.attrs.get("recipe", []) if self.lineage.captures is not None else []
-        return [*earlier, *self.lineage.steps]
+        earlier = images.attrs.get("recipe", []) if self.lineage.captures is not None else []
+        record = {
+            "job": self.job,
+            "stacks": [f"{stack:016x}" for stack in ids],
+            "labels": labels,
+            "source": facts.get("source"),
+            "recipe": [*earlier, *self.lineage.steps],
+        }
+        return Header(
+            name=describe_stack(labels) if labels else str(images.name),
+            axes="".join(axis for axis, dim in _AXES.items() if dim in images.dims),
+            channels=tuple(map(str, channels)),
+            planes=images.sizes.get("z", 1),
+            frame=(images.sizes["y"], images.sizes["x"]),
+            dtype=self.dtype,
+            pixel_width=width,
+            pixel_height=width and width * (_measure(facts.get("pixel_aspect")) or 1),
+            z_step=_measure(facts.get("z_step")),
+            frame_interval=_measure(facts.get("frame_interval")),
+            record=_strict(record),
+        )
 
     def fields(self) -> Iterator["Field"]:
         """Those that may hold frames."""
-        images, recipe = self.images, self._recipe()
+        images = self.images
         grid = {dim: images.sizes[dim] for dim in self.stack_dims if dim != "channel"}
         stacks = grid | {"channel": images.sizes.get("channel", 1)}
         counts, ids = _in_full(captures_of(images), stacks), _in_full(xr.DataArray(self.lineage.ids), stacks)
         labels = {dim: images[dim].values.tolist() for dim in grid}
-        names = (
-            np.atleast_1d(images["channel"].values).tolist() if "channel" in {*images.coords, *images.dims} else [""]
-        )
+        has_channel = "channel" in {*images.coords, *images.dims}
+        names = np.atleast_1d(images["channel"].values).tolist() if has_channel else [""]
         facts = {
             name: _in_full(images[name], grid)
             for name in _FACTS
@@ -119,28 +138,7 @@ class Variable:
             place = dict(zip(grid, at, strict=True))
             own = picked | {dim: labels[dim][position] for dim, position in place.items()}
             fact = {name: values[at] for name, values in facts.items()}
-            width = _measure(fact.get("pixel_size"))
-            header = Header(
-                name=describe_stack(own) if own else str(images.name),
-                axes="".join(axis for axis, dim in _AXES.items() if dim in images.dims),
-                channels=tuple(str(names[channel]) for channel in channels),
-                planes=images.sizes.get("z", 1),
-                frame=(images.sizes["y"], images.sizes["x"]),
-                dtype=self.dtype,
-                pixel_width=width,
-                pixel_height=width and width * (_measure(fact.get("pixel_aspect")) or 1),
-                z_step=_measure(fact.get("z_step")),
-                frame_interval=_measure(fact.get("frame_interval")),
-                record=_strict(
-                    {
-                        "job": self.job,
-                        "stacks": [f"{stack:016x}" for stack in ids[at][channels].tolist()],
-                        "labels": own,
-                        "source": fact.get("source"),
-                        "recipe": recipe,
-                    }
-                ),
-            )
+            header = self._header(own, fact, [names[channel] for channel in channels], ids[at][channels].tolist())
             yield Field(self, header, place, own, fact, dict(zip(channels, counts[at][channels].tolist(), strict=True)))
 
 
@@ -218,6 +216,5 @@ class Field:
         region = self._region(piece)
         for name, table in self.variable.filled.items():
             if name in note.tables:
-                table.values[(*(region.get(str(dim), slice(None)) for dim in table.dims), ...)] = note.tables[
-                    name
-                ].values
+                at = (region.get(str(dim), slice(None)) for dim in table.dims)
+                table.values[*at, ...] = note.tables[name].values

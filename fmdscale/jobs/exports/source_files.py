@@ -39,14 +39,13 @@ def _by_channel(files: Sequence[str], channels: Sequence[str]) -> Iterator[list[
 
 def _may_be_cut(field: Field, files: Sequence[str]) -> bool:
     """Coordinates outlive a reordering, so they are trusted only after our own operations."""
-    is_whole = field.variable.lineage.captures is not None and {*field.captures.values()} == {
-        field.facts.get("captures")
-    }
+    is_ours = field.variable.lineage.captures is not None
+    is_whole = set(field.captures.values()) == {field.facts.get("captures")}
     may_be_planes = "Z" in field.header.axes and len(files) % field.header.planes == 0
     is_selection = any(step["operation"] == "select" for step in field.header.record["recipe"])
     # The files of an OME set are one image by their metadata, and no longer would be.
     is_set = ".ome." in files[0].lower() and "*" not in field.facts.get("source", "")
-    return is_whole and not (may_be_planes or is_selection or is_set)
+    return is_ours and is_whole and not (may_be_planes or is_selection or is_set)
 
 
 def with_files(field: Field) -> list[tuple[Field, Sequence[str], bool]]:
