@@ -57,7 +57,7 @@ def benchmark(
     from fmdscale.lineage import digest
     from fmdscale.studies import benchmark as study
 
-    if not all(text.isdigit() for text in (*listed(levels), fov.replace("all", "0"))):
+    if not all(level.isdecimal() for level in listed(levels)) or not (fov == "all" or fov.isdecimal()):
         raise InputError("--levels takes whole numbers, and --fov one or `all`.")
     path = checkpoint or Path(f".fmdscale-benchmark-{digest([source, methods]):016x}.jsonl")
     with running.session():

@@ -1,16 +1,15 @@
 """The FMD benchmark: PSNR, SSIM and time by method, noise level and configuration."""
 
-import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fmdscale import __version__
 from fmdscale.errors import InputError, StoreError
 from fmdscale.io.location import Source
 from fmdscale.io.opening import Data, groups_of
@@ -31,12 +30,13 @@ from fmdscale.ops.methods import make_denoiser, options_of, ready_methods
 from fmdscale.ops.noise import estimate_noise
 from fmdscale.ops.noise_input import model_of, noise_input
 from fmdscale.schema import FRAME_DIMS
+from fmdscale.studies.checkpoint import Checkpoint
 
 LEVELS = (1, 2, 4, 8, 16)
 PROTOCOLS = ("single", "stack")
 SCORES = ["psnr", "ssim", "seconds"]
 
-_warm: set[tuple[int, type]] = set()
+_warm: set[tuple[int, type]] = set()  # the denoisers that this process has run
 
 
 class _Case(NamedTuple):
@@ -78,14 +78,8 @@ def _cases(dataset: xr.Dataset, levels: Sequence[int]) -> Iterator[_Case]:
     truth, still = ground_truth(images), still_stacks(images)[0]
     for level in levels:
         if (scored := still & (captures_of(images) > level)).any():
-            yield _Case(
-                level,
-                average(images, level, "circular") if level > 1 else images,
-                truth,
-                scored,
-                peak,
-                images,
-            )
+            noisy = average(images, level, "circular") if level > 1 else images
+            yield _Case(level, noisy, truth, scored, peak, images)
 
 
 def _calibrate(case: _Case, estimator: str, protocol: str) -> xr.Dataset:
@@ -101,43 +95,16 @@ def _scores(case: _Case, method: str, denoiser: Denoiser | None, estimator: str,
     model = noise_input(
         _calibrate(case, estimator, protocol) if denoiser and not denoiser.blind else (0, 0), case.noisy
     )
-    step = {
-        "operation": "score",
-        "method": method,
-        "peak": case.peak,
-        **(denoiser.parameters() if denoiser else {}),
-    }
+    step = {"operation": "score", "method": method, "peak": case.peak, "fmdscale": __version__}
+    step |= denoiser.parameters() if denoiser else {}
     operands = [Operand(case.noisy, FRAME_DIMS), Operand(case.truth, FRAME_DIMS), *model.operands]
     kernel = partial(_score, denoiser=denoiser, peak=case.peak)
-    values = map_frames(
-        "score",
-        kernel,
-        operands,
-        {"axis": len(SCORES)},
-        float,
-        key=step,
-        gpu=bool(denoiser and denoiser.needs_gpu),
-    )
+    gpu = bool(denoiser and denoiser.needs_gpu)
+    values = map_frames("score", kernel, operands, {"axis": len(SCORES)}, float, key=step, gpu=gpu)
     return finish(values, case.noisy, "scores", step, [case.truth, *model.arrays])
 
 
-class _Checkpoint:
-    """Finished stacks' scores by their id, a line each."""
-
-    def __init__(self, path: Source | None) -> None:
-        self.path = Path(path) if path else None
-        lines = self.path.read_text().split("\n") if self.path and self.path.exists() else []
-        # A kill can cut a line short.
-        self.scores = dict(json.loads(line) for line in lines if line.startswith("[") and line.endswith("]]"))
-
-    def add(self, key: int, scores: list[float]) -> None:
-        self.scores[key] = scores
-        if self.path:
-            with self.path.open("a") as file:
-                file.write("\n" + json.dumps([key, scores]))
-
-
-def _run(scores: xr.DataArray, wanted: xr.DataArray, checkpoint: _Checkpoint, what: str) -> Iterator[dict[str, Any]]:
+def _run(scores: xr.DataArray, wanted: xr.DataArray, checkpoint: Checkpoint, what: str) -> Iterator[dict[str, Any]]:
     ids = lineage_of(scores).ids.transpose(*wanted.dims).values
 
     def keep(stack: tuple[int, ...], values: dict[str, Array]) -> None:
@@ -163,6 +130,24 @@ def _test_data(source: Data, fov: int | None) -> list[xr.Dataset]:
         return list((groups if fov is None else select(groups, {"fov": [fov]})).values())
     except InputError as error:
         raise InputError(f"{error} Choose the held-out FOV with --fov.") from None
+
+
+def _denoisers(
+    methods: Sequence[str] | None, weights: Mapping[str, Source], options: Mapping[str, Any]
+) -> dict[str, Denoiser | None]:
+    """None stands for the raw frames."""
+    names = methods or ["raw", *ready_methods(), *weights]
+    known = {name: options_of(name) for name in names if name != "raw"}
+    if unused := [option for option in options if not any(option in own for own in known.values())]:
+        raise InputError(f"None of the methods has an option {unused[0]!r}.")
+    if unused := [name for name in weights if name not in known]:
+        raise InputError(f"There are weights for {unused[0]}, which is not among the methods.")
+
+    def make(name: str) -> Denoiser:
+        own = {option: value for option, value in options.items() if option in known[name]}
+        return make_denoiser(name, own | ({"weights": weights[name]} if name in weights else {}))
+
+    return {name: make(name) if name in known else None for name in names}
 
 
 def benchmark(
@@ -192,23 +177,13 @@ def benchmark(
         options: Each goes to the methods that have it, such as ``profile`` or ``device``.
         checkpoint: A file that keeps finished scores, so that the same call again resumes.
     """
-    weights, options = weights or {}, options or {}
     if protocol not in PROTOCOLS:
         raise InputError(f"Unknown protocol {protocol!r}. Choose from: {', '.join(PROTOCOLS)}.")
-    denoisers: dict[str, Denoiser | None] = {}
-    for method in [methods] if isinstance(methods, str) else methods or ["raw", *ready_methods(), *weights]:
-        own = {} if method == "raw" else {name: value for name, value in options.items() if name in options_of(method)}
-        denoisers[method] = (
-            None
-            if method == "raw"
-            else make_denoiser(method, own | ({"weights": weights[method]} if method in weights else {}))
-        )
-    if unused := [
-        name for name in options if not any(name in options_of(method) for method in denoisers if method != "raw")
-    ]:
-        raise InputError(f"None of the methods has an option {unused[0]!r}.")
+    if min(levels, default=0) < 1:
+        raise InputError("A noise level is the number of captures averaged: 1 or more.")
+    denoisers = _denoisers([methods] if isinstance(methods, str) else methods, weights or {}, options or {})
+    finished, rows = Checkpoint(checkpoint), []
     cases = [case for dataset in _test_data(source, fov) for case in _cases(dataset, levels)]
-    finished, rows = _Checkpoint(checkpoint), []
     for method, denoiser in denoisers.items():
         for case in cases:
             scores = _scores(case, method, denoiser, noise, protocol)

@@ -33,6 +33,17 @@ def test_an_interrupted_benchmark_resumes(tmp_path, monkeypatch):
         fs.benchmark(ARCHIVE, ["bm3d"], **options).drop(columns="seconds"), whole.drop(columns="seconds")
     )
     assert len(scored) == 5
+    monkeypatch.setattr(benchmark, "__version__", "a later one")
+    fs.benchmark(ARCHIVE, ["bm3d"], **options)
+    assert len(scored) == 5 + 10
+
+
+@pytest.mark.parametrize("content", [b"my notes", b"II*\0\xfe"])
+def test_another_file_is_not_taken_for_a_checkpoint(tmp_path, content):
+    (path := tmp_path / "mine").write_bytes(content)
+    with pytest.raises(fs.InputError, match="no benchmark's checkpoint"):
+        fs.benchmark(ARCHIVE, ["raw"], levels=[1], fov=1, checkpoint=path)
+    assert path.read_bytes() == content
 
 
 def test_a_new_method_needs_only_its_line_in_the_table(monkeypatch):
