@@ -79,6 +79,17 @@ def test_noise_pools_splits_and_keeps_labels_inert_in_csv(cli, archive):
     assert "'=blank" in set(pd.read_csv(io.StringIO(cli("noise", archive, "--csv").out))["sample"])
 
 
+def test_stacks_are_named_with_their_files(cli, tmp_path):
+    (tmp_path / "in").mkdir()
+    cells = fs.simulate("nuclei", **CAMERA).raw.values[0, 0, 0]
+    for name, frames in (("cells", cells), ("dark", 0 * cells)):
+        tifffile.imwrite(tmp_path / f"in/{name}.tif", frames, imagej=True, metadata=MOVIE)
+    rows = table(cli("noise", tmp_path / "in", "--json"))
+    assert dict(zip(rows.source, rows.estimator, strict=True)) == {"in/cells.tif": "stack", "in/dark.tif": "none"}
+    assert "source" not in table(cli("noise", tmp_path / "in", "--json", "--by", "sample"))
+    assert re.search(r"in/dark.tif, .*fov=2: left as it was", cli("denoise", tmp_path / "in", tmp_path / "out").err)
+
+
 def test_normalize_gives_the_papers_units(cli, tmp_path):
     fs.save(fs.simulate("nuclei", captures=2), tmp_path / "a.zarr")
     plain, scaled = (table(cli("noise", tmp_path / "a.zarr", "--json", *flag)) for flag in ([], ["--normalize"]))
@@ -157,7 +168,11 @@ def test_benchmark_leaves_out_moving_stacks_and_prints_the_papers_table(cli, arc
         (["denoise", "{archive}", "out.zarr", "--offset", "nan"], "--offset is nan"),
         (["average", "{archive}", "out.zarr", "--mode", "bin"], "Give -n"),
         (["noise", "{archive}", "--by", "fov", "--per-frame"], "give --per-frame or --by"),
+        (["noise", "{archive}", "-o", "{archive}/camera.json"], "Inputs are never written to"),
         (["noise", "{archive}", "--by", "colour"], "Cannot pool by 'colour'"),
+        (["benchmark", "{archive}", "--fov", "all1"], "--fov one or `all`"),
+        (["benchmark", "{archive}", "--levels", "0"], "1 or more"),
+        (["benchmark", "{archive}", "--methods", "bm3d", "--weights", "n2n=w.pth"], "not among the methods"),
         (["benchmark", "{archive}"], "no fov=19.*--fov"),
         (["benchmark", "{archive}", "--fov", "1", "--weights", "w.pth"], "NAME=VALUE"),
     ],

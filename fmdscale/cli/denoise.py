@@ -31,7 +31,11 @@ def _summarise_checks(outcome: "Outcome") -> None:
     from fmdscale.jobs.summary import plural
     from fmdscale.studies.self_check import concerns
 
-    lines = [f"  {stack}: {reason}" for tables in outcome.tables.values() for stack, reason in concerns(tables)]
+    lines = [
+        f"  {f'{source}, ' if source else ''}{stack}: {reason}"
+        for tables in outcome.tables.values()
+        for stack, source, reason in concerns(tables)
+    ]
     if lines:
         say(f"Worth a look, {plural(len(lines), 'stack')}:\n{list_briefly(lines)}")
     elif outcome.tables:

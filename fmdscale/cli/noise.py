@@ -38,11 +38,12 @@ def noise(
     from fmdscale.ops.conventions import to_convention
     from fmdscale.studies.survey import noise_of, survey
 
-    if save_to:
-        check_calibration_target(save_to)
     surveys = []
     with running.session():
-        for dataset in reading.open(source).values():
+        datasets = reading.open(source).values()
+        if save_to:
+            check_calibration_target(save_to, datasets)
+        for dataset in datasets:
             images = main_images(dataset)
             if normalize and stored_dtype(images).kind == "f":
                 raise InputError("--normalize scales by the range of an integer type, but these pixels are floats.")
@@ -52,7 +53,7 @@ def noise(
                 found.table[["a", "b"]] = to_convention(found.table[["a", "b"]].to_xarray(), "fmd", top).to_pandas()
                 found.table["offset"] /= top
             if method == "auto" and images.sizes.get("capture", 1) == 1 and "z" in images.dims:
-                say("The source has planes but one capture. If they are time points, add --axes TYX.")
+                say("The source has planes but one capture. If they are time points, say so with --axes, such as TYX.")
     output.show(pd.concat([found.table for found in surveys], ignore_index=True))
     if save_to:
         write_calibration([found.noise for found in surveys], save_to)

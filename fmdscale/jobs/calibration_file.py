@@ -9,6 +9,7 @@ import xarray as xr
 from fmdscale.errors import InputError
 from fmdscale.io.location import Location, Source
 from fmdscale.jobs.summary import captures_of
+from fmdscale.jobs.targets import refuse_own_source
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.schema import SPECTRUM_DIMS, describe_stack
 
@@ -31,12 +32,13 @@ def write_calibration(models: Iterable[xr.Dataset], target: Source) -> None:
     Location.of(target).write([json.dumps({"format": _FORMAT, "models": entries}, indent=1).encode()])
 
 
-def check_calibration_target(target: Source) -> None:
+def check_calibration_target(target: Source, sources: Iterable[xr.Dataset]) -> None:
     file = Location.of(target)
     if not file.name.lower().endswith(".json"):
         raise InputError(f"A calibration's name ends in .json, unlike {file}.")
     if file.exists() and not (file.is_file() and _FORMAT.encode() in file.read(0, 200)):
         raise InputError(f"{file} exists and is no calibration, so it is not overwritten.")
+    refuse_own_source(sources, file)
 
 
 def read_calibration(source: Source, images: xr.DataArray) -> xr.Dataset:

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from fmdscale.errors import InputError
+from fmdscale.kernels.types import Array
 from fmdscale.lineage import lineage_of
 from fmdscale.schema import FOV_DIMS, image_names
 
@@ -27,6 +28,14 @@ def captures_of(images: xr.DataArray) -> xr.DataArray:
     if counts is None:
         counts = xr.Variable(lineage.ids.dims, np.full(lineage.ids.shape, images.sizes.get("capture", 1)))
     return xr.DataArray(counts, {dim: images[dim].variable for dim in counts.dims if dim in images.indexes})
+
+
+def sources_of(labelled: xr.DataArray | xr.Dataset, sizes: Mapping[Any, int]) -> Array:
+    """On a grid of stacks, the file that each came from. It is empty where that is unknown, or not one file."""
+    source = labelled.coords.variables.get("source")
+    if source is None or not set(source.dims) <= set(sizes):
+        source = xr.Variable((), "")
+    return np.asarray(source.set_dims(dict(sizes)))
 
 
 def stored_dtype(images: xr.DataArray) -> np.dtype[Any]:

@@ -16,7 +16,9 @@ from fmdscale.studies.simulate import simulate
 
 def _draw(rows: dict[str, xr.DataArray], brightest: float, path: Path) -> None:
     figure = Figure(figsize=(10, 4.3), layout="constrained")
-    for axes, (title, frames) in zip(figure.subplots(len(rows), 5), rows.items(), strict=True):
+    for axes, (title, frames) in zip(
+        figure.subplots(len(rows), rows["raw"].sizes["sample"]), rows.items(), strict=True
+    ):
         axes[0].set_ylabel(title)
         for axis, frame in zip(axes, frames.isel(modality=0, fov=0, capture=0), strict=True):
             axis.imshow(frame, cmap="magma", vmin=0, vmax=brightest)

@@ -2,18 +2,25 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from fmdscale.io.manifest import StackNames
+from fmdscale.jobs.summary import sources_of
 from fmdscale.ops.checking import check_denoised
 from fmdscale.ops.denoising import denoise
 from fmdscale.schema import SERIES_DIMS
 
 _MOST_SHIFT = 0.005
-_RESIDUAL_RANGE = (0.1, 1.3)
+_LEAST_REMOVED, _MOST_REMOVED = 0.1, 1.3  # of the noise's variance
+
+
+class Concern(NamedTuple):
+    stack: str
+    source: str  # its file, if that is known
+    reason: str
 
 
 def checked_result(images: xr.DataArray, method: str, noise: xr.Dataset, **options: Any) -> xr.Dataset:
@@ -28,38 +35,26 @@ def checked_result(images: xr.DataArray, method: str, noise: xr.Dataset, **optio
     return denoised.to_dataset().assign(extras)
 
 
-def stack_checks(result: xr.Dataset) -> xr.Dataset:
-    """Each stack's largest ``mean_shift``, its median ``residual_ratio``, and its note."""
+def _reason(shift: float, ratio: float, note: str) -> str:
+    if np.isnan(ratio):
+        return f"left as it was: {note or 'its noise model is nil'}"
+    if shift > _MOST_SHIFT:
+        return f"a frame's mean moved by {shift:.1%}"
+    if ratio > _MOST_REMOVED:
+        return f"{ratio:.1f} times the noise's variance was removed, so detail may have gone too"
+    return f"only {ratio:.0%} of the noise's variance was removed"
+
+
+def concerns(result: xr.Dataset) -> Iterator[Concern]:
+    """The stacks that are worth a look, by their largest ``mean_shift`` and their median ``residual_ratio``."""
     inside = [dim for dim in SERIES_DIMS if dim in result["mean_shift"].dims]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # absent stacks are all NaN
-        checks = xr.Dataset(
-            {
-                "mean_shift": abs(result["mean_shift"]).max(inside),
-                "residual_ratio": result["residual_ratio"].median(inside),
-            }
-        )
-    notes = result["note"].variable if "note" in result else xr.Variable((), "")
-    checks["note"] = notes.isel(dict.fromkeys(inside, 0), missing_dims="ignore").set_dims(checks["mean_shift"].sizes)
-    return checks
-
-
-def concerns(result: xr.Dataset) -> Iterator[tuple[str, str]]:
-    """The stacks that are worth a look, each with the reason."""
-    checks = stack_checks(result)
-    dims = tuple(map(str, checks["mean_shift"].dims))
-    name_of = StackNames(checks, dims)
-    shifts, ratios, notes = (checks[name].transpose(*dims).values for name in ("mean_shift", "residual_ratio", "note"))
-    low, high = _RESIDUAL_RANGE
-    odd = (shifts > _MOST_SHIFT) | ~((ratios >= low) & (ratios <= high))
-    for stack in map(tuple, np.argwhere(odd & ~np.isnan(shifts))):
-        shift, ratio = shifts[stack], ratios[stack]
-        if np.isnan(ratio):
-            reason = f"left as it was: {notes[stack] or 'its noise model is nil'}"
-        elif shift > _MOST_SHIFT:
-            reason = f"a frame's mean moved by {shift:.1%}"
-        elif ratio > high:
-            reason = f"{ratio:.1f} times the noise's variance was removed, so detail may have gone too"
-        else:
-            reason = f"only {ratio:.0%} of the noise's variance was removed"
-        yield name_of(stack), reason
+        largest, median = abs(result["mean_shift"]).max(inside), result["residual_ratio"].median(inside)
+    shifts, ratios = largest.values, median.transpose(*largest.dims).values
+    notes = result.variables.get("note", xr.Variable((), ""))
+    notes = notes.isel(dict.fromkeys(inside, 0), missing_dims="ignore").set_dims(largest.sizes)
+    name_of, sources = StackNames(largest, tuple(map(str, largest.dims))), sources_of(result, largest.sizes)
+    fine = (shifts <= _MOST_SHIFT) & (ratios >= _LEAST_REMOVED) & (ratios <= _MOST_REMOVED)
+    for at in map(tuple, np.argwhere(~fine & ~np.isnan(shifts))):
+        yield Concern(name_of(at), sources[at], _reason(shifts[at], ratios[at], notes.values[at]))

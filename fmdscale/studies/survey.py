@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from fmdscale.jobs.collect import collect
-from fmdscale.jobs.summary import captures_of, main_images
+from fmdscale.jobs.summary import captures_of, main_images, sources_of
 from fmdscale.kernels.estimators.paired import PAIRED_ESTIMATORS
 from fmdscale.kernels.noise_model import neighbour_correlation
 from fmdscale.ops.averaging import ground_truth
@@ -77,7 +77,7 @@ def noise_of(dataset: xr.Dataset, estimator: str, **options: Any) -> xr.Dataset:
 def survey(images: xr.DataArray, noise: xr.Dataset | None = None) -> Survey:
     """Compute a table with a row for each noise model: by default, one for each stack.
 
-    Beside the model stand the ``correlation`` of neighbours' noise, mean ``photons`` a pixel, the
+    Beside the model stand the ``source`` file, the ``correlation`` of neighbours' noise, mean ``photons`` a pixel, the
     share of pixels ``clipping``, the largest ``drift`` in pixels, and the share of the signal lost to ``bleaching``.
     """
     images = labelled(images)
@@ -95,5 +95,7 @@ def survey(images: xr.DataArray, noise: xr.Dataset | None = None) -> Survey:
         if columns.dims
         else pd.DataFrame([{name: columns[name].item() for name in COLUMNS}])
     )
+    table["source"] = sources_of(images, noise["a"].sizes).ravel()
+    shown = [*noise["a"].dims, *(["source"] if any(table["source"]) else []), *COLUMNS]
     captured = table["clipping"].notna() | table["note"].astype(bool)
-    return Survey(table.loc[captured, [*noise["a"].dims, *COLUMNS]].reset_index(drop=True), noise, frames, failed)
+    return Survey(table.loc[captured, shown].reset_index(drop=True), noise, frames, failed)

@@ -44,7 +44,7 @@ def stored_concerns(results: Mapping[str, xr.Dataset], pairs: Mapping[Stack, Sta
         (group, name): reason
         for group, result in results.items()
         if "mean_shift" in result and result["mean_shift"].chunks is None
-        for name, reason in concerns(result)
+        for name, _, reason in concerns(result)
     }
     keys = {
         source: (result.group, describe_stack({dim: result.labels[dim] for dim in result.position}))

@@ -93,7 +93,7 @@ def _measure_alike(stacks: Sequence[Stack], results: Mapping[Stack, Stack]) -> I
         denoised = _gathered((results[stacks[place]] for place in paired), paired)
         objections = [_objection(stacks[place], found[place]) for place in paired]
         compared, failed = _compare(raw.sel(place=paired), denoised, surveyed.noise.sel(place=paired), objections)
-        reasons = dict(concerns(compared))
+        reasons = {concern.stack: concern.reason for concern in concerns(compared)}
         for place, gain in zip(paired, compared["gain"].values, strict=True):
             found[place].concern, found[place].failure = _at(reasons, place), _at(failed, place)
             found[place].gain = gain or Gain(withheld="the result cannot be read")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import xarray as xr
 
-from fmdscale.jobs.summary import captures_of, main_images
+from fmdscale.jobs.summary import captures_of, main_images, sources_of
 from fmdscale.ops.images import labelled
 from fmdscale.schema import FOV_DIMS, FRAME_DIMS, SERIES_DIMS, block_shape, describe_stack, stack_dims
 
@@ -51,11 +51,7 @@ def list_stacks(groups: Mapping[str, xr.Dataset]) -> list[Stack]:
         captures = captures_of(images).transpose(*dims).values
         chosen = {dim: images[dim].item() for dim in (*FOV_DIMS, "channel") if dim in set(images.coords) - set(dims)}
         labels = {dim: images[dim].values.tolist() for dim in dims}
-        files = (
-            images.coords.get("source", xr.DataArray(""))
-            .variable.set_dims(dict(zip(dims, captures.shape, strict=True)))
-            .values
-        )
+        files = sources_of(images, dict(zip(dims, captures.shape, strict=True)))
         order = stack_dims([*chosen, *dims])
         for place in map(tuple, np.argwhere(captures > 0).tolist()):
             position = dict(zip(dims, place, strict=True))
