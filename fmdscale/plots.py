@@ -1,5 +1,90 @@
-"""The report's plots, as functions that return matplotlib figures."""
+"""The report's plots, as matplotlib figures. They leave pyplot alone: save one with ``figure.savefig``.
 
-from fmdscale.studies.plots import before_after, bleaching, clipping, drift, spectrum, variance
+Each takes images as `fmdscale.denoise` does, and computes what it draws at once.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from fmdscale.errors import InputError
+from fmdscale.ops import exposure, motion
+from fmdscale.ops.images import labelled, matched_reference
+from fmdscale.ops.noise import estimate_noise
+from fmdscale.schema import FOV_DIMS, FRAME_DIMS, describe_stack, stack_dims
+from fmdscale.studies import charts
+from fmdscale.studies.pictures import pictures
 
 __all__ = ["before_after", "bleaching", "clipping", "drift", "spectrum", "variance"]
+
+
+def _titled(images: xr.DataArray, size: tuple[float, float]) -> Figure:
+    figure = Figure(figsize=size, layout="constrained")
+    labels = {dim: images[dim] for dim in (*FOV_DIMS, "channel") if dim in images.coords}
+    if shared := {dim: label.item() for dim, label in labels.items() if label.size == 1}:
+        figure.suptitle(describe_stack(shared), fontsize=9, parse_math=False)  # a label's $ is no formula
+    return figure
+
+
+def _chart(draw: Callable[..., None], images: xr.DataArray, *values: Any) -> Figure:
+    figure = _titled(images, (5.0, 3.6))
+    draw(figure.add_subplot(), *values)
+    return figure
+
+
+def _one_stack(images: Any) -> xr.DataArray:
+    array = labelled(images)
+    if several := [dim for dim in stack_dims(array.dims) if array.sizes[dim] > 1]:
+        raise InputError(f"This plot shows one stack, but there are several. Choose with .sel({several[0]}=...).")
+    return array.squeeze(stack_dims(array.dims))
+
+
+def variance(images: Any) -> Figure:
+    """One stack's variance against its mean, with the line that `estimate_noise` fits to it."""
+    stack = _one_stack(images)
+    return _chart(charts.variance, stack, *charts.calibrate(stack))
+
+
+def spectrum(images: Any) -> Figure:
+    """One stack's noise by spatial frequency. White noise is 1 everywhere."""
+    stack = _one_stack(images)
+    return _chart(charts.spectrum, stack, charts.calibrate(stack)[1])
+
+
+def drift(images: Any) -> Figure:
+    """How far each capture lies from its stack's mean position, with lines for every stack."""
+    array = labelled(images)
+    return _chart(charts.drift, array, motion.drift(array).compute())
+
+
+def bleaching(images: Any) -> Figure:
+    """Each capture's mean above the offset, against the first capture's, with a line for every stack."""
+    array = labelled(images)
+    found = xr.Dataset({"means": exposure.brightness(array), "offset": estimate_noise(array)["offset"]}).compute()
+    return _chart(charts.bleaching, array, found["means"], found["offset"])
+
+
+def clipping(images: Any) -> Figure:
+    """The share of each capture's pixels that the detector clipped, with a line for every stack."""
+    array = labelled(images)
+    return _chart(charts.clipping, array, exposure.clipping(array).compute())
+
+
+def before_after(images: Any, denoised: Any) -> Figure:
+    """A frame and its result on one grey scale, and the residual, which should show nothing of the scene but grain.
+
+    Of a stack, it shows the first capture of the middle plane.
+    """
+    stack = _one_stack(images)
+    result = _one_stack(matched_reference(labelled(denoised, "denoised"), labelled(images)))
+    place = {"capture": 0, "z": stack.sizes.get("z", 1) // 2}
+    frames = (np.asarray(one.isel(place, missing_dims="ignore").transpose(*FRAME_DIMS)) for one in (stack, result))
+    figure = _titled(stack, (11.0, 3.6))
+    for axes, (name, picture) in zip(figure.subplots(1, 3), pictures(*frames).items(), strict=True):
+        shown = axes.imshow(picture.values, cmap=picture.colours, vmin=picture.low, vmax=picture.high)
+        axes.set(title=name, xticks=[], yticks=[])
+        figure.colorbar(shown, ax=axes, shrink=0.8)
+    return figure

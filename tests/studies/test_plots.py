@@ -90,7 +90,7 @@ def test_blank_frames_are_explained(plot):
 
 def test_plots_leave_pyplot_alone():
     code = (
-        "import sys, numpy; from fmdscale.studies import plots\n"
+        "import sys, numpy; from fmdscale import plots\n"
         "plots.before_after(numpy.eye(9), numpy.eye(9)); print('matplotlib.pyplot' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

@@ -13,8 +13,8 @@ from PIL import Image
 from scipy.ndimage import uniform_filter1d
 
 from fmdscale.kernels.types import Array
-from fmdscale.studies.plots import charts
-from fmdscale.studies.plots.pictures import Picture, pictures
+from fmdscale.studies import charts
+from fmdscale.studies.pictures import Picture, pictures
 from fmdscale.studies.report.measuring import Measured
 from fmdscale.studies.report.stacks import Stack, evenly
 
