@@ -2,30 +2,72 @@
 
 import re
 import shlex
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from distributed import LocalCluster
+
+import fmdscale as fs
+from fmdscale.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These need what a test cannot make quickly, so they are only parsed.
+UNRUNNABLE = re.compile(r"\.nd2|/shared/|--pattern|--minutes|--weights")
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+def blocks(page, *languages):
+    fenced = re.findall(r"^```([^\n]*)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [text for language, text in fenced if language in languages]
+
+
+def commands(text):
+    return [shlex.split(line, comments=True)[1:] for line in text.splitlines() if line.startswith("fmdscale ")]
+
+
+LONE_COMMANDS = [command for page in PAGES for text in blocks(page, "", "sh") for command in commands(text)]
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def scheduler():
+    with LocalCluster(
+        n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        yield cluster.scheduler_address
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_python_examples_run(page):
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), names := {})
     assert "fs" in names
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh tested")], ids=lambda page: page.name)
-def test_commands_run(page, cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for line in "".join(blocks(page, "sh tested")).splitlines():
-        assert cli(*shlex.split(line, comments=True)[1:]).error is None, line
+def test_a_walk_through_runs_in_its_order(page, cli):
+    for command in commands("".join(blocks(page, "sh tested"))):
+        assert cli(*command).error is None, command
+
+
+@pytest.mark.parametrize("command", LONE_COMMANDS, ids=" ".join)
+def test_a_lone_command_runs_on_the_sources_that_it_names(command, cli, request):
+    """A folder stands in for a bucket, and a local cluster for any other."""
+    app.parse_args(command, exit_on_error=False)
+    if UNRUNNABLE.search(" ".join(command)):
+        return
+    command = [word.removeprefix("s3://") for word in command]
+    assert not any("://" in word and not word.startswith("tcp://") for word in command)
+    raw = fs.simulate("nuclei", captures=3, shape=(64, 64)).raw.assign_coords(sample=["MICE"])
+    for before, word in pairwise(command):
+        if before in (command[0], "--denoised"):
+            fs.save(raw, word)
+    command = [request.getfixturevalue("scheduler") if word.startswith("tcp://") else word for word in command]
+    assert cli(*command).error is None
 
 
 def test_links_lead_somewhere():
