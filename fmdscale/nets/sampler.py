@@ -5,6 +5,7 @@ and ranks that split a batch see what one rank would.
 """
 
 import math
+import random
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -37,6 +38,19 @@ class Batch(NamedTuple):
     noise: NoiseBatch
 
 
+class Pair(NamedTuple):
+    """The input is ``own / level``, and the target ``mix`` applied to ``(own, other, 1)``.
+
+    The arithmetic waits for the whole batch, since a GPU takes longer to launch it than to do it for one crop.
+    """
+
+    own: Tensor
+    other: Tensor
+    level: int
+    mix: tuple[float, float, float]
+    noise: NoiseModel
+
+
 @dataclass
 class Stack:
     frames: Tensor
@@ -59,37 +73,37 @@ class Stack:
         pixels = [self.frames[(run, *window)].sum(0, dtype=torch.float32) for run in runs[: 1 + bool(runs[1].stop)]]
         return sum(pixels[1:], pixels[0]), sum(self.signals[run].sum() for run in runs)
 
-    def pair(self, first: int, level: int, target: str, gap: int, window: tuple[slice, slice]) -> tuple[Tensor, Tensor]:
+    def pair(self, first: int, level: int, target: str, gap: int, window: tuple[slice, slice]) -> Pair:
         """The mean of ``level`` captures, and its target.
 
         ``"all"`` is the mean of every capture. The other two share none with the input: ``"others"``
         is the mean of all the rest, and ``"like"`` of as many as the input has, ``gap`` after it.
         """
-        pixels, signal = self._sum(first, level, window)
+        own, signal = self._sum(first, level, window)
+        less_own = int(target == "others")
         if target == "like":
             (other, other_signal), count = self._sum((first + level + gap) % len(self.frames), level, window), level
-        elif target == "others":
-            other, other_signal, count = (
-                self.total[window] - pixels,
-                self.signals.sum() - signal,
-                len(self.frames) - level,
-            )
         else:
-            other, other_signal, count = self.total[window], self.signals.sum(), len(self.frames)
+            other, other_signal = self.total[window], self.signals.sum() - less_own * signal
+            count = len(self.frames) - less_own * level
         # Without this, a network would learn to undo bleaching.
-        gain = float(np.clip(signal / level / (other_signal / count), 0.5, 2)) if other_signal > 0 else 1.0
-        return pixels / level, other * (gain / count) + (1 - gain) * self.noise.offset
+        gain = min(max(signal / level / (other_signal / count), 0.5), 2) if other_signal > 0 else 1.0
+        mix = -less_own * gain / count, gain / count, (1 - gain) * self.noise.offset
+        return Pair(own, other, level, mix, self.noise)
 
 
-def noise_batch(models: Sequence[NoiseModel], levels: Sequence[int], device: torch.device) -> NoiseBatch:
+def as_batch(pairs: Sequence[Pair], flips: tuple[int, ...] = ()) -> Batch:
     rows = []
-    for noise, level in zip(models, levels, strict=True):
+    for _, _, level, mix, noise in pairs:
         a, b = noise.a / level, noise.b / level
-        rows.append(
-            [max(a, math.sqrt(max(b, 0)) / 500), b, *noise.spectrum.ravel()]
-        )  # a trace of slope keeps the VST finite
-    table = torch.tensor(np.array(rows, np.float32)).to(device, non_blocking=True)
-    return NoiseBatch(table[:, 0, None, None, None], table[:, 1, None, None, None], table[:, 2:].view(-1, 8, 8))
+        least_slope = math.sqrt(max(b, 0)) / 500  # keeps the VST finite
+        rows.append(np.concatenate([[level, *mix, max(a, least_slope), b], noise.spectrum.ravel()]))
+    sums = torch.stack([image for pair in pairs for image in (pair.own, pair.other)])
+    own, other = (sums.flip(flips) if flips else sums).unflatten(0, (-1, 2, 1)).unbind(1)
+    table = torch.from_numpy(np.array(rows, np.float32)).to(sums.device, non_blocking=True)
+    levels, of_own, of_other, constant, slopes, floors = table[:, :6, None, None].split(1, dim=1)
+    target = torch.addcmul(constant, of_other, other).addcmul_(of_own, own)
+    return Batch(own / levels, target, NoiseBatch(slopes, floors, table[:, 6:].view(-1, 8, 8)))
 
 
 class Sampler:
@@ -117,25 +131,18 @@ class Sampler:
         }
         return self.pools[wanted[0]].result()
 
-    def _sample(self, stacks: list[Stack], rng: np.random.Generator) -> tuple[Tensor, NoiseModel, int]:
-        stack, settings = stacks[rng.integers(len(stacks))], self.settings
+    def _sample(self, stacks: list[Stack], dice: random.Random) -> Pair:
+        stack, settings = dice.choice(stacks), self.settings
         count, height, width = stack.frames.shape
-        level = int(rng.choice([level for level in settings.levels if 2 * level <= count] or [1]))
-        y, x = (int(rng.integers(size - settings.crop + 1)) for size in (height, width))
+        level = dice.choice([level for level in settings.levels if 2 * level <= count] or [1])
+        y, x = (dice.randint(0, size - settings.crop) for size in (height, width))
         window = slice(y, y + settings.crop), slice(x, x + settings.crop)
-        gap = int(rng.integers(count - 2 * level + 1))
-        pair = torch.stack(stack.pair(int(rng.integers(count)), level, settings.target, gap, window))
-        flips = [axis for axis in (1, 2) if rng.random() < 0.5]
-        return pair.flip(flips) if flips else pair, stack.noise, level
+        return stack.pair(dice.randrange(count), level, settings.target, dice.randint(0, count - 2 * level), window)
 
     def batch(self, step: int, places: range) -> Batch:
         stacks = self._pool(step)
-        samples = (
-            self._sample(stacks, np.random.default_rng([self.settings.seed, 1, step, place])) for place in places
-        )
-        pairs, models, levels = zip(*samples, strict=True)
-        both = torch.stack(pairs)
-        return Batch(both[:, :1], both[:, 1:], noise_batch(models, levels, self.device))
+        pairs = [self._sample(stacks, random.Random(f"{self.settings.seed} {step} {place}")) for place in places]
+        return as_batch(pairs, tuple(axis for axis in (1, 2) if step & axis))
 
     def close(self) -> None:
         self.reader.shutdown(cancel_futures=True)

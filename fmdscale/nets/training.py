@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from fmdscale.errors import FmdscaleError
 from fmdscale.nets.devices import has_fast_bfloat16
 from fmdscale.nets.fmdnet import NoiseBatch
-from fmdscale.nets.sampler import Batch, Block, Sampler, Stack, noise_batch
+from fmdscale.nets.sampler import Batch, Block, Sampler, Stack, as_batch
 from fmdscale.nets.settings import Settings
 from fmdscale.nets.weights import ARCHITECTURES, Spec, decode_weights, encode_weights, spec_of
 
@@ -91,8 +91,7 @@ def _validation_batches(blocks: Sequence[Block], multiple: int, device: torch.de
         for capture in (
             np.unique(np.array([0.25, 0.75] if len(blocks) < 3 else [0.5]) * count // 1) if count > 1 else ()
         ):
-            noisy, target = stack.pair(int(capture), 1, "others", 0, (rows, columns))
-            batches.append(Batch(noisy[None, None], target[None, None], noise_batch([stack.noise], [1], device)))
+            batches.append(as_batch([stack.pair(int(capture), 1, "others", 0, (rows, columns))]))
     return batches
 
 
