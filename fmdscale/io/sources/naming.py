@@ -7,6 +7,7 @@ from itertools import pairwise
 from fmdscale.errors import InputError
 
 _NUMBER = re.compile(r"([0-9]+)")
+_DECIMAL = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 _SUFFIXES = re.compile(r"(\.companion)?(\.ome)?(\.[^./]*)?/?$", re.IGNORECASE)
 
 
@@ -32,6 +33,12 @@ def template_of(path: str) -> str:
     return f"{folder}{slash}{_NUMBER.sub('*', stem)}{dot}{suffix.lower()}"
 
 
+def _as_decimals_differ(names: Sequence[str]) -> bool:
+    """``t0.5`` follows ``t0.25``, but ``run1.5`` may come before ``run1.25``."""
+    decimals = {name: list(map(float, _DECIMAL.findall(name))) for name in names}
+    return sorted(names, key=lambda name: (decimals[name], numbers_in(name))) != sorted(names, key=numbers_in)
+
+
 def running_numbers(names: Sequence[str], folder: object) -> list[int]:
     """Of names with one template, the number that counts them: the closest-set one that never repeats."""
     if len(names) == 1:
@@ -41,6 +48,11 @@ def running_numbers(names: Sequence[str], folder: object) -> list[int]:
         for column in zip(*(numbers_in(without_suffix(name)) for name in names), strict=True)
         if len(set(column)) > 1
     ]
+    if _as_decimals_differ(names):
+        raise InputError(
+            f"{folder}: the numbers in {names[0]} to {names[-1]} are in another order if they are decimals, so the "
+            "order of captures is ambiguous. Give them all as many digits, or name the counter with --pattern."
+        )
     if unique := [column for column in columns if len(set(column)) == len(names)]:
         counter = min(unique, key=lambda column: max(column) - min(column))
         # Seconds start again with each minute, and decimals with each unit, though none may happen to repeat.

@@ -73,7 +73,9 @@ def test_several_numbers_that_all_repeat_are_ambiguous(root, write, refusal):
     assert "--pattern" in refusal(root)
 
 
-@pytest.mark.parametrize("names", [("12-00-40", "12-00-50", "12-01-00", "12-01-10"), ("t0.25", "t0.5", "t1.0")])
+@pytest.mark.parametrize(
+    "names", [("12-00-40", "12-00-50", "12-01-00", "12-01-10"), ("t0.25", "t0.5", "t1.0"), ("t0.25", "t0.5", "t0.75")]
+)
 def test_seconds_and_decimals_that_happen_not_to_repeat_do_not_shuffle_the_frames(root, write, refusal, names):
     write(*(f"{name}.tif" for name in names))
     assert "ambiguous" in refusal(root)
