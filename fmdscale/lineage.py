@@ -50,6 +50,10 @@ def digest(value: Any) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
+def hex_digest(value: Any) -> str:
+    return f"{digest(value):016x}"
+
+
 def mix(ids: Any, salt: Any) -> Any:
     """Combine uint64 arrays into ones that depend on every bit of both (SplitMix64's finaliser)."""
     with np.errstate(over="ignore"):

@@ -12,7 +12,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
 
 from fmdscale.kernels.types import Array
-from fmdscale.lineage import Lineage, attach, digest
+from fmdscale.lineage import Lineage, attach, hex_digest
 
 Region = dict[str, slice]
 Loader = Callable[[], Array]  # gives a block's frames, without the captures that its stack lacks
@@ -95,7 +95,7 @@ def lazy_images(
     dims, dtype = tuple(sizes), np.dtype(dtype)
     chunks = da.core.normalize_chunks(tuple(block[dim] for dim in dims), tuple(sizes.values()))
     # The ids are in the name, or a cluster would serve stale blocks of a store that was rewritten.
-    name = f"read-{digest([tokenize(lineage.ids.values), sizes, block, dtype.str, lineage.origin]):016x}"
+    name = f"read-{hex_digest([tokenize(lineage.ids.values), sizes, block, dtype.str, lineage.origin])}"
     axes = tuple(range(len(dims)))
     layer = blockwise(
         _Block.load, name, axes, _Blocks(name, chunks, dtype, lineage, dims, describe), axes, numblocks={}

@@ -21,6 +21,7 @@ from fmdscale.cluster.schedulers import own_cores
 from fmdscale.errors import InputError, ShardError
 from fmdscale.io.lazy import fill_value
 from fmdscale.io.location import Location
+from fmdscale.kernels.averaging import is_present
 from fmdscale.kernels.threads import spread
 from fmdscale.kernels.types import Array
 
@@ -51,7 +52,7 @@ def _in_runs(function: Any, items: list[Any], pixels: int) -> list[Any]:
 
 
 def _encode(frame: Array) -> list[bytes]:
-    if frame.dtype.kind == "f" and np.isnan(frame[0, 0]) and np.isnan(frame).all():
+    if not is_present(frame):
         return []
     codec = compression(frame.dtype)
     pixels: Any = np.ascontiguousarray(frame, frame.dtype.newbyteorder("<"))

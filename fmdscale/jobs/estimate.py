@@ -8,18 +8,13 @@ import xarray as xr
 
 from fmdscale.io.location import Location
 from fmdscale.jobs.shard_plan import ShardPlan
-from fmdscale.jobs.store_run import StoreRun
 from fmdscale.jobs.store_writer import plan_store
 from fmdscale.jobs.summary import plural, readable_bytes
-from fmdscale.jobs.targets import refuse_own_source
+from fmdscale.schema import block_shape, image_names
 
 _PROCESS_BYTES = 400e6  # Python, the libraries and the compiled kernels
 _TILE_BYTES_PER_PIXEL = 48
 _LARGEST_TILE = 2300**2
-
-
-def is_archive_name(target: Location) -> bool:
-    return target.name.lower().endswith(".zarr") and not target.name.lower().endswith(".ome.zarr")
 
 
 def _bytes_to_write(plan: ShardPlan) -> int:
@@ -29,26 +24,28 @@ def _bytes_to_write(plan: ShardPlan) -> int:
     return int((planes * captures * plan.todo).sum()) * stored.sizes["y"] * stored.sizes["x"] * stored.dtype.itemsize
 
 
-def _thread_memory(plan: ShardPlan) -> int:
+def _thread_memory(images: xr.DataArray) -> int:
     """The block as read, its result and its encoding, and a denoiser's work on one tile."""
-    block = plan.stored.block
+    block = block_shape(images.sizes)
     tile = min(block["y"] * block["x"], _LARGEST_TILE)
-    return 3 * max(plan.stored.dtype.itemsize, 4) * math.prod(block.values()) + _TILE_BYTES_PER_PIXEL * tile
+    return 3 * max(images.dtype.itemsize, 4) * math.prod(block.values()) + _TILE_BYTES_PER_PIXEL * tile
+
+
+def describe_memory(groups: Mapping[str, xr.Dataset]) -> str:
+    threads = (_thread_memory(dataset[name]) for dataset in groups.values() for name in image_names(dataset))
+    process, thread = map(readable_bytes, (_PROCESS_BYTES, max(threads, default=0)))
+    return f"Memory for each worker: {process}, and {thread} for each of its threads."
 
 
 def describe_work(
     groups: Mapping[str, xr.Dataset], target: Location, overwrite: bool, replace: bool = False
 ) -> Iterator[str]:
-    if is_archive_name(target):
-        run = plan_store(groups, target, overwrite, replace)
-    else:
-        refuse_own_source(groups.values(), target)
-        run = StoreRun(groups, target, None, keep_changed=False)
+    """Of writing a store."""
+    run = plan_store(groups, target, overwrite, replace)
     plans = [plan for layout in run.layouts for plan in layout.plans]
     stacks = plural(sum(int(plan.todo.any(axis=(-2, -1)).sum()) for plan in plans), "stack")
     tasks = plural(sum(int(plan.todo.sum()) for plan in plans), "task")
-    process, thread = map(readable_bytes, (_PROCESS_BYTES, max(map(_thread_memory, plans), default=0)))
     yield f"To do: {stacks} in {tasks}, {readable_bytes(sum(map(_bytes_to_write, plans)))} before compression."
     yield f"Finished already: {plural(run.outcome.kept, 'task')}."
-    yield f"Memory for each worker: {process}, and {thread} for each of its threads."
+    yield describe_memory(groups)
     yield from (f"Changed at the source: {stack}" for stack in run.outcome.changed)

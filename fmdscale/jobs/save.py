@@ -42,7 +42,7 @@ def describe_saving(
     overwrite: bool = False,
 ) -> Iterator[str]:
     """What `save` would do, or the error that it would raise before any work. Writes nothing."""
-    from fmdscale.jobs.estimate import describe_work
+    from fmdscale.jobs.estimate import describe_memory, describe_work
 
     groups, location, kind = as_groups(result), Location.of(target), format_of(target, format)
     dtype = None if dtype is None else integer_type(dtype)
@@ -50,8 +50,7 @@ def describe_saving(
         yield from describe_work(_rounded(groups, dtype), location, overwrite)
         return
     yield from Export(groups, location, kind, dtype, overwrite).describe()
-    # An export has a store's blocks, and so its need of memory.
-    yield from (line for line in describe_work(groups, location, overwrite) if line.startswith("Memory"))
+    yield describe_memory(groups)
 
 
 def save(

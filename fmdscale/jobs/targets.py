@@ -14,7 +14,7 @@ from fmdscale import __version__
 from fmdscale.errors import StoreError
 from fmdscale.io.location import Location
 from fmdscale.io.zarr_stores import is_zarr_store, url_of
-from fmdscale.lineage import digest, lineage_of
+from fmdscale.lineage import digest, hex_digest, lineage_of
 from fmdscale.schema import image_names
 
 COPY = "copy"
@@ -66,4 +66,4 @@ def job_of(datasets: Iterable[xr.Dataset]) -> str:
             lineage = lineage_of(dataset[name])
             if lineage.steps or lineage.captures is None:
                 made.add(digest([name, lineage.origin, lineage.steps, names, __version__]))
-    return f"{digest(sorted(made)):016x}" if made else COPY
+    return hex_digest(sorted(made)) if made else COPY

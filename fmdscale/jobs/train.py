@@ -19,8 +19,7 @@ from fmdscale.nets.devices import cpu_threads
 from fmdscale.nets.ranks import process_group
 from fmdscale.nets.settings import Settings, choose_settings
 from fmdscale.nets.training import Trainer, TrainingData
-from fmdscale.nets.weights import decode_weights
-from fmdscale.ops.networks import FMDNET_WEIGHTS, device_here, wants_gpu
+from fmdscale.ops.networks import FMDNET_WEIGHTS, checked_spec, device_here, wants_gpu
 
 _CROP_MULTIPLE = 32
 
@@ -85,9 +84,7 @@ def _run_on_cluster(client: Any, places: list[dict[str, Any]], *arguments: Any) 
 def _starting_weights(model: str, weights: Source | None) -> WeightsFile | None:
     if weights is None and model != "fmdnet":
         return None
-    file = WeightsFile.of(weights, FMDNET_WEIGHTS)
-    if (architecture := decode_weights(file.read(), file)[1].architecture) != model:
-        raise InputError(f"{file} holds weights of {architecture}, not of {model}.")
+    checked_spec(file := WeightsFile.of(weights, FMDNET_WEIGHTS), model)
     return file
 
 

@@ -81,7 +81,7 @@ def totals(frames: Array) -> Array:
 
 
 def is_present(frame: Array) -> bool:
-    return not (np.isnan(frame[0, 0]) and np.isnan(frame).all())
+    return not (frame.dtype.kind == "f" and np.isnan(frame[0, 0]) and np.isnan(frame).all())
 
 
 def stack_length(present: Array) -> int:

@@ -11,7 +11,7 @@ from fmdscale.kernels.denoiser import Denoiser
 from fmdscale.kernels.holes import fill_holes, find_holes, has_holes, least_possible
 from fmdscale.kernels.noise_model import NoiseModel
 from fmdscale.kernels.threads import share, spread
-from fmdscale.kernels.tiling import Tile, Window, cut_tiles, round_up
+from fmdscale.kernels.tiling import Tile, Window, cut_tiles, middle, round_up
 from fmdscale.kernels.types import Array, Floats, as_floats
 
 _FITTING_SIDE = 1024
@@ -62,8 +62,7 @@ class _Frame:
 
 def fitting_sample(frame: Array, noise: NoiseModel, denoiser: Denoiser) -> Floats:
     """The middle of a frame, at most 1024 a side, as a tile: for methods that adapt to the frame."""
-    starts = [max(size - _FITTING_SIDE, 0) // 2 for size in frame.shape]
-    return _Frame(frame, noise, denoiser).read(tuple(slice(at, at + _FITTING_SIDE) for at in starts))
+    return _Frame(frame, noise, denoiser).read(middle(frame.shape, _FITTING_SIDE))
 
 
 def denoise_frames(

@@ -8,6 +8,7 @@ from scipy import fft
 
 from fmdscale.kernels.filters import filter_valid
 from fmdscale.kernels.jit import kernel
+from fmdscale.kernels.tiling import middle
 from fmdscale.kernels.types import Array, as_floats
 
 # Frames are halved first. That is four times less work, and the finest scale is mostly noise.
@@ -52,8 +53,7 @@ def _halved(frame: Array) -> Array | None:
     """Less its mean, and of a large frame only the middle. None for a frame that is tiny, blank or absent."""
     if min(frame.shape) < _SMALLEST_SIDE:
         return None
-    starts = [max(size - _LARGEST_SIDE, 0) // 2 for size in frame.shape]
-    small = filter_valid(as_floats(frame[tuple(slice(at, at + _LARGEST_SIDE) for at in starts)]), _BINOMIAL, 2)
+    small = filter_valid(as_floats(frame[middle(frame.shape, _LARGEST_SIDE)]), _BINOMIAL, 2)
     known = np.isfinite(small)
     values = small if known.all() else small[known]
     if values.size == 0 or values.min() == values.max():

@@ -17,6 +17,11 @@ def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
+def middle(shape: tuple[int, ...], side: int) -> Window:
+    """At most ``side`` pixels each way."""
+    return tuple(slice(start := max(size - side, 0) // 2, start + side) for size in shape)
+
+
 def _spans(size: int, count: int, halo: int, multiple: int) -> list[tuple[slice, slice, slice]]:
     edges = [*range(0, size, round_up(math.ceil(size / count), multiple)), size]
     return [

@@ -24,7 +24,7 @@ def stack_lengths(images: xr.DataArray) -> xr.Variable:
         return xr.Variable((), images.sizes["capture"])
     if images.chunks is not None and (captures := lineage_of(images).captures) is not None:
         return captures
-    frames = read_again(images.variable) if len(blocks_along(images, "capture")) > 1 else images.variable
+    frames = read_again(images.variable, ["capture"])
     present = map_frames("present", averaging.is_present, [Operand(frames, FRAME_DIMS)], {}, bool)
     return map_frames("length", averaging.stack_length, [Operand(present, ["capture"])], {}, np.int64)
 
@@ -37,19 +37,16 @@ def _average(images: xr.DataArray, n: int, mode: str) -> xr.DataArray:
     count = images.sizes["capture"]
     per_block = block_shape(images.sizes)["capture"] if images.chunks is not None else count
     total, step = (count // n, max(per_block // n, 1)) if mode == "bin" else (count, per_block)
-    wanted = [np.arange(start, min(start + step, total)) for start in range(0, total, step)]
-    held = (
-        [averaging.captures_needed(some, n, mode, count) for some in wanted]
-        if per_block < count
-        else [np.arange(count)]
-    )
-    wanted = wanted if per_block < count else [np.arange(total)]
+    wanted, held, frames = [np.arange(total)], [np.arange(count)], images.variable
+    if per_block < count:
+        wanted = [np.arange(start, min(start + step, total)) for start in range(0, total, step)]
+        held = [averaging.captures_needed(some, n, mode, count) for some in wanted]
+        frames = frames.isel(capture=np.concatenate(held))
 
     def in_blocks(variable: xr.Variable, parts: list[Array]) -> Operand:
         chunked = variable.chunk({"capture": tuple(map(len, parts))}) if images.chunks is not None else variable
         return Operand(chunked, [dim for dim in _STACK if dim in variable.dims])
 
-    frames = images.variable.isel(capture=np.concatenate(held)) if per_block < count else images.variable
     operands = [
         in_blocks(frames, held),
         *(in_blocks(xr.Variable("capture", np.concatenate(parts)), parts) for parts in (held, wanted)),
@@ -119,7 +116,7 @@ def ground_truth(images: Images, *, align: bool = False) -> Images:
         totals = map_frames(
             "totals",
             averaging.totals,
-            [Operand(read_again(frames), _STACK)],
+            [Operand(read_again(frames, ["capture"]), _STACK)],
             out,
             float,
             along="capture",

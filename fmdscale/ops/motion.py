@@ -7,7 +7,7 @@ import xarray as xr
 
 from fmdscale.kernels.registration import Template, find_shift, make_template, move_back
 from fmdscale.kernels.types import Array
-from fmdscale.ops.blocks import Operand, blocks_along, map_frames
+from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.images import Images, finish, labelled, require_captures, same_kind
 from fmdscale.ops.rereading import read_again
 from fmdscale.ops.sampling import sample_stacks
@@ -26,7 +26,7 @@ def _about_mean(shifts: Array) -> Array:
 def _shifts(images: xr.DataArray) -> xr.Variable:
     sample = sample_stacks(images, ["capture"], images.sizes, whole_frames=True)
     template = map_frames("template", _template, [sample], {}, object)
-    frames = read_again(images.variable) if len(blocks_along(images, "capture")) > 1 else images.variable
+    frames = read_again(images.variable, ["capture"])
     shifts = map_frames("shift", find_shift, [Operand(frames, FRAME_DIMS), Operand(template)], {"axis": 2}, float)
     out = {"capture": images.sizes["capture"], "axis": 2}
     return map_frames("drift", _about_mean, [Operand(shifts, list(out))], out, float)

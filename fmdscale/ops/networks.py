@@ -95,17 +95,17 @@ class _BlindNetwork(_Network):
             return
         low, high = np.fmin.reduce(frame, axis=None), np.fmax.reduce(frame, axis=None)
         if low < 0 or high > 255 or (low < high <= 1 and (frame % 1 > 0).any()):
-            raise InputError(
-                f"{self.weights} expects 8-bit counts, but a frame goes from {low:g} to {high:g}. "
-                "Give the value that stands for 255 as data_range (--data-range)."
-            )
+            raise self._not_eight_bit(f"a frame goes from {low:g} to {high:g}")
 
     def check_input(self, dtype: np.dtype[Any]) -> None:
         if self.spec.eight_bit and not self.data_range and dtype.kind != "f" and dtype != np.uint8:
-            raise InputError(
-                f"{self.weights} expects 8-bit counts, but the images are {dtype}. "
-                "Give the value that stands for 255 as data_range (--data-range)."
-            )
+            raise self._not_eight_bit(f"the images are {dtype}")
+
+    def _not_eight_bit(self, found: str) -> InputError:
+        return InputError(
+            f"{self.weights} expects 8-bit counts, but {found}. "
+            "Give the value that stands for 255 as data_range (--data-range)."
+        )
 
     def denoise_batch(self, tiles: Sequence[Floats], prepared: Sequence[None]) -> Sequence[Floats]:
         return self._runner(tiles)
@@ -128,11 +128,15 @@ def _spec_of(weights: WeightsFile) -> Spec:
     return decode_weights(weights.read(), weights)[1]
 
 
-def _checked(method: str, weights: WeightsFile, device: str | None) -> tuple[WeightsFile, Spec, str | None, bool]:
+def checked_spec(weights: WeightsFile, model: str, any_variant: bool = False) -> Spec:
     spec = _spec_of(weights)
-    if spec.architecture.partition("-")[0] != method:
-        raise InputError(f"{weights} holds weights of {spec.architecture}, not of {method}.")
-    return weights, spec, device, wants_gpu(device)
+    if (spec.architecture.partition("-")[0] if any_variant else spec.architecture) != model:
+        raise InputError(f"{weights} holds weights of {spec.architecture}, not of {model}.")
+    return spec
+
+
+def _checked(method: str, weights: WeightsFile, device: str | None) -> tuple[WeightsFile, Spec, str | None, bool]:
+    return weights, checked_spec(weights, method, any_variant=True), device, wants_gpu(device)
 
 
 def _blind(method: str, weights: Source, device: str | None, data_range: float | None) -> Denoiser:

@@ -66,7 +66,7 @@ def _paired_evidence(
     mean, captures = (ground_truth(images), stack_lengths(images)) if repeats else (reference, xr.Variable((), 1))
     samples = [sample_stacks(array, pooled, images.sizes) for array in (images, reference, mean)]
     kernel = partial(measure_paired, estimator=method, offset=offset)
-    if set(captures.dims) & set(pooled) & set(SERIES_DIMS):
+    if "z" in pooled and "z" in captures.dims:  # without a lineage, each plane's captures are counted
         captures = captures.max("z")
     return map_frames("measure_noise", kernel, [*samples, Operand(captures)], {}, object, key=(method, offset))
 

@@ -3,6 +3,7 @@
 A pass over many blocks that shared its reads with a later pass would keep them all in memory.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import dask.array as da
@@ -30,7 +31,10 @@ class _Renamable(MaterializedLayer):
         return MaterializedLayer(tasks), False
 
 
-def read_again(variable: xr.Variable) -> xr.Variable:
+def read_again(variable: xr.Variable, across: Iterable[str]) -> xr.Variable:
+    """For a pass across these dimensions. Where that stays in one block, it may as well share the read."""
+    if all(len(variable.chunksizes.get(dim, ())) < 2 for dim in across):
+        return variable
     array = variable.data
     layers = {
         name: layer if isinstance(layer, Blockwise) else _Renamable(layer) for name, layer in array.dask.layers.items()

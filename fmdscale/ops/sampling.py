@@ -30,7 +30,7 @@ def sample_stacks(
     picks = {dim: at for dim, at in picks.items() if dim in pooled and dim in images.dims}
     picks["y"] = np.arange(sizes["y"]) if whole_frames else sampled_rows(sizes["y"], sizes["x"])
     split = [dim for dim in pooled if dim in images.dims and len(blocks_along(images, dim)) > 1]
-    frames = read_again(images.variable) if split else images.variable
+    frames = read_again(images.variable, split)
     if early := {dim: picks[dim] for dim in split if dim in picks}:
         frames = frames.isel(early)
         if len(picks["y"]) < sizes["y"]:  # large frames are cut down before they are gathered

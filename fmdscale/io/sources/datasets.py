@@ -16,7 +16,7 @@ from fmdscale.io.location import Location
 from fmdscale.io.sources.catalogue import TEST_SET, Catalogue, KnownFovs, View
 from fmdscale.io.sources.numbering import is_test_scene, number_fovs
 from fmdscale.io.sources.stack import Stack
-from fmdscale.lineage import Lineage, digest
+from fmdscale.lineage import Lineage, digest, hex_digest
 from fmdscale.schema import FOV_DIMS, SERIES_DIMS, block_shape
 
 _UNITS = {"pixel_size": "um", "pixel_aspect": "1", "z_step": "um", "frame_interval": "s"}
@@ -31,7 +31,7 @@ def _group_name(view: View) -> str:
     """A name that is safe as a folder's, and that no other format has."""
     series, channels = view.first.series, list(filter(None, view.channels))
     if len("-".join(channels)) > _LONGEST_CHANNEL_LIST or not all(map(_PLAIN_NAME.fullmatch, channels)):
-        channels = [f"{len(channels)}channels", f"{digest(channels):016x}"[:8]]
+        channels = [f"{len(channels)}channels", hex_digest(channels)[:8]]
     planes = [f"z{view.first.planes}"] if view.first.planes > 1 else []
     return "-".join(["{}x{}".format(*series.frame), series.image.dtype.name, *channels, *planes])
 

@@ -17,7 +17,7 @@ from fmdscale.jobs.outcome import Outcome
 from fmdscale.jobs.progress import failure_lines, list_briefly
 from fmdscale.jobs.summary import main_images, plural, readable_bytes
 from fmdscale.jobs.targets import refuse_own_source
-from fmdscale.lineage import digest
+from fmdscale.lineage import hex_digest
 from fmdscale.ops.images import labelled
 from fmdscale.schema import image_names
 
@@ -86,8 +86,8 @@ class Export:
         self.variables = [_variable(dataset, group, kind, dtype) for group, dataset in groups.items()]
         if not (fields := [field for variable in self.variables for field in variable.fields()]):
             raise self._nothing_to_write()
-        job = digest([sorted({variable.job for variable in self.variables}), kind, str(dtype)])
-        self.destination, outputs = _plan(fields, target, kind, f"{job:016x}", overwrite)
+        job = hex_digest([sorted({variable.job for variable in self.variables}), kind, str(dtype)])
+        self.destination, outputs = _plan(fields, target, kind, job, overwrite)
         self.run = self.destination.inspect(outputs)
 
     def _nothing_to_write(self) -> InputError:

@@ -15,7 +15,7 @@ from fmdscale.jobs.exports.pieces import Note, Part, Piece, make_part
 from fmdscale.jobs.summary import captures_of
 from fmdscale.jobs.targets import job_of
 from fmdscale.kernels.types import Array
-from fmdscale.lineage import digest, lineage_of
+from fmdscale.lineage import digest, hex_digest, lineage_of
 from fmdscale.schema import FOV_DIMS, FRAME_DIMS, block_shape, describe_stack, is_image, stack_dims, stored_order
 
 _AXES = {"T": "capture", "C": "channel", "Z": "z"}
@@ -63,7 +63,7 @@ class Variable:
         self.stack_dims, self.order = stack_dims(self.images.dims), stored_order(self.images.dims)
         self.blocks = self.images.variable.transpose(*self.order).chunk(self.block).data
         # Plain copies share one job id in a store, which checks each stack. Files need the origin too.
-        self.job = f"{digest([job_of([dataset]), self.lineage.origin, name]):016x}"
+        self.job = hex_digest([job_of([dataset]), self.lineage.origin, name])
         self.small = dataset.drop_vars([key for key, variable in dataset.variables.items() if is_image(variable.dims)])
         fitting = {
             str(key): table

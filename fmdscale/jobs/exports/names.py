@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fmdscale.lineage import digest
+from fmdscale.lineage import hex_digest
 
 _UNSAFE = re.compile(r'[\x00-\x1f/\\<>:"|?*\ud800-\udfff]|^[. ]|[. ]$')
 _LONGEST = 180  # bytes, which leaves room for what is added to a name
@@ -16,7 +16,7 @@ _SUFFIX = re.compile(r"(\.companion)?(\.ome)?\.[a-z][a-z0-9]{1,4}$", re.IGNORECA
 def safe_name(text: object) -> str:
     name = _UNSAFE.sub("_", str(text)) or "_"
     short = name.encode()[:_LONGEST].decode(errors="ignore")
-    return name if short == name else f"{short}-{digest(name):016x}"
+    return name if short == name else f"{short}-{hex_digest(name)}"
 
 
 def label_name(dim: str, label: Any) -> str:
@@ -47,4 +47,4 @@ def clashing(paths: Sequence[Sequence[str]], reserved: Sequence[str] = ()) -> li
 def marks_apart(paths: Sequence[str], subjects: Sequence[str], reserved: Sequence[str] = ()) -> list[str]:
     """What to add to each name: nothing, unless it clashes."""
     clashes = clashing([[path] for path in paths], reserved)
-    return [f"-{digest(subject):016x}" if clash else "" for subject, clash in zip(subjects, clashes, strict=True)]
+    return [f"-{hex_digest(subject)}" if clash else "" for subject, clash in zip(subjects, clashes, strict=True)]

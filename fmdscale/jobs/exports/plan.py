@@ -7,7 +7,7 @@ from functools import cached_property
 from fmdscale.io.location import Location
 from fmdscale.jobs.exports.fields import Field
 from fmdscale.jobs.exports.pieces import Part, Piece
-from fmdscale.lineage import digest
+from fmdscale.lineage import hex_digest
 
 Sizes = dict[Location, int]  # of the files that were written
 Writer = Callable[[Sequence[Part]], Sizes]  # runs on a worker
@@ -49,7 +49,7 @@ class Output:
 
 
 def stamp_of(fields: Iterable[Field], paths: Sequence[str] = ()) -> str:
-    return f"{digest([[field.stamp for field in dict.fromkeys(fields)], paths]):016x}"
+    return hex_digest([[field.stamp for field in dict.fromkeys(fields)], paths])
 
 
 def store(root: Location, files: Iterable[tuple[str, bytes]]) -> Sizes:

@@ -25,7 +25,7 @@ from fmdscale.jobs.exports.pieces import Part, Piece, by_image, count_captures, 
 from fmdscale.jobs.exports.plan import Bundle, Sizes, Step, store
 from fmdscale.kernels.threads import spread
 from fmdscale.kernels.types import Array
-from fmdscale.lineage import digest
+from fmdscale.lineage import hex_digest
 
 _MOST_PIXELS_IN_ONE_TASK = 2**24
 
@@ -110,7 +110,7 @@ def _read_staged(file: Location, piece: Piece, captures: slice) -> Array:
 
 def _staged_name(piece: Piece, stamp: str) -> str:
     place = piece.header.record["stacks"], piece.channel, piece.planes.start, piece.captures.start
-    return f"{stamp}-{digest(place):016x}.block"
+    return f"{stamp}-{hex_digest(place)}.block"
 
 
 def _pack_staged(packer: TiffPacker, parts: Sequence[Part]) -> Sizes:
