@@ -63,7 +63,7 @@ def mention_compiling() -> Iterator[None]:
         return
     from numba.core import event
 
-    class Listener(event.Listener):  # type: ignore[misc]
+    class Listener(event.Listener):
         lines = iter(["Compiling kernels for this CPU. Later runs reuse them."])
 
         def on_start(self, _: Any) -> None:
