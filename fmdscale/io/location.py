@@ -158,6 +158,9 @@ class Location:
     def info(self) -> dict[str, Any]:
         return self.attempt(lambda: dict(self.fs.info(self.url)))
 
+    def size(self) -> int:
+        return self.attempt(lambda: os.path.getsize(self.url)) if self.is_local else int(self.info()["size"])
+
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         """A negative ``start`` counts from the end."""
         return self.attempt(lambda: self._read(start, stop))

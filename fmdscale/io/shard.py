@@ -14,52 +14,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import google_crc32c
-import imagecodecs
 import numpy as np
 
 from fmdscale.cluster.schedulers import own_cores
 from fmdscale.errors import InputError, ShardError
+from fmdscale.io import chunks
 from fmdscale.io.lazy import fill_value
 from fmdscale.io.location import Location
-from fmdscale.kernels.averaging import is_present
-from fmdscale.kernels.threads import spread
+from fmdscale.kernels.threads import spread_in_runs
 from fmdscale.kernels.types import Array
 
 _SEAL = struct.Struct("<4sQII")  # magic, stamp, the note's length and checksum
 _MAGIC = b"FMDS"
-_EMPTY = 2**64 - 1
 _USUAL_NOTE = 2**14
-_PIXELS_PER_THREAD = 2**18
 
 Note = dict[str, Any]
-
-
-def compression(dtype: np.dtype[Any]) -> dict[str, Any]:
-    """Zarr's configuration of Blosc. Denoised floats hardly compress, so they get the quickest codec."""
-    codec = "lz4" if dtype.kind == "f" else "zstd"
-    return {"cname": codec, "clevel": 1, "shuffle": "shuffle", "typesize": dtype.itemsize, "blocksize": 0}
-
-
-def _checksum(data: bytes) -> bytes:
-    return int(google_crc32c.value(data)).to_bytes(4, "little")
-
-
-def _in_runs(function: Any, items: list[Any], pixels: int) -> list[Any]:
-    """Spread frames over the cores, in runs long enough to be worth a thread."""
-    step = max(_PIXELS_PER_THREAD // pixels, 1)
-    runs = [items[start : start + step] for start in range(0, len(items), step)]
-    return [result for run in spread(lambda run: list(map(function, run)), runs, own_cores()) for result in run]
-
-
-def _encode(frame: Array) -> list[bytes]:
-    if not is_present(frame):
-        return []
-    codec = compression(frame.dtype)
-    pixels: Any = np.ascontiguousarray(frame, frame.dtype.newbyteorder("<"))
-    data: Any = imagecodecs.blosc_encode(
-        pixels, codec["clevel"], compressor=codec["cname"], shuffle=1, typesize=frame.itemsize, numthreads=1
-    )
-    return [data, _checksum(data)]
 
 
 @dataclass(frozen=True)
@@ -88,19 +57,12 @@ class Shard:
                 f"{self.stack}: its frames are {frames.dtype} {frames.shape[2:]}, but the array "
                 f"declares {self.dtype} {self.frame}. Correct the function that made them."
             )
-        places = list(np.ndindex(frames.shape[:2]))
-        encoded = _in_runs(_encode, [frames[place] for place in places], math.prod(self.frame))
-        index, offset = np.full((*self.slots, 2), _EMPTY, "<u8"), 0
-        for place, parts in zip(places, encoded, strict=True):
-            if parts:
-                index[place] = offset, len(parts[0]) + 4
-                offset += len(parts[0]) + 4
-        filled = np.flatnonzero((index[..., 0] != _EMPTY).any(axis=0))
+        parts, index = chunks.pack({place: frames[place] for place in np.ndindex(frames.shape[:2])}, self.slots)
+        filled = np.flatnonzero((index[..., 0] != chunks.EMPTY).any(axis=0))
         note = note | {"captures": int(filled.max(initial=-1)) + 1}
         text = json.dumps(note).encode()
         seal = _SEAL.pack(_MAGIC, self.stamp, len(text), google_crc32c.value(text))
-        chunks = [part for parts in encoded for part in parts]
-        return [*chunks, text, seal, index.tobytes(), _checksum(index.tobytes())], note
+        return [*parts, text, seal, *chunks.encode_index(index)], note
 
     def _fetch(self, start: int | None = None) -> bytes:
         try:
@@ -111,7 +73,7 @@ class Shard:
     def _trailer(self, data: bytes) -> tuple[Array, int, int]:
         """The index, and the note's length and checksum."""
         tail = data[-self._index_size - _SEAL.size :]
-        if len(tail) < self._index_size + _SEAL.size or _checksum(tail[_SEAL.size : -4]) != tail[-4:]:
+        if len(tail) < self._index_size + _SEAL.size or chunks.checksum(tail[_SEAL.size : -4]) != tail[-4:]:
             raise self._damaged("truncated or corrupt")
         magic, stamp, length, checksum = _SEAL.unpack_from(tail)
         if magic != _MAGIC or stamp != self.stamp:
@@ -132,10 +94,10 @@ class Shard:
 
     def _chunk(self, data: bytes, entry: Array) -> bytes | None:
         offset, size = map(int, entry)
-        if offset == _EMPTY:
+        if offset == chunks.EMPTY:
             return None
         chunk = data[offset : offset + size - 4]
-        if _checksum(chunk) != data[offset + size - 4 : offset + size]:
+        if chunks.checksum(chunk) != data[offset + size - 4 : offset + size]:
             raise self._damaged("corrupt")
         return chunk
 
@@ -156,8 +118,7 @@ class Shard:
             if (chunk := self._chunk(data, index[place])) is None:
                 frames[place] = fill_value(dtype)
             else:
-                pixels = imagecodecs.blosc_decode(chunk, numthreads=1)
-                frames[place] = np.frombuffer(pixels, self.dtype.newbyteorder("<")).reshape(self.frame)
+                frames[place] = chunks.decode(chunk, self.dtype).reshape(self.frame)
 
-        _in_runs(decode, list(np.ndindex(planes, captures)), math.prod(self.frame))
+        spread_in_runs(decode, list(np.ndindex(planes, captures)), math.prod(self.frame), own_cores())
         return frames

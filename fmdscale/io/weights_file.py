@@ -34,7 +34,9 @@ class WeightsFile:
             data = read_bundled(self.where)
         else:
             try:
-                if (self.where.info()["size"] or 0) > _LARGEST:
+                if (info := self.where.info())["type"] == "directory":
+                    raise InputError(f"{self} is a folder. Give a file, such as a training run's best.safetensors.")
+                if (info["size"] or 0) > _LARGEST:
                     raise InputError(f"{self} is over 256 MiB, too large to be weights.")
                 data = self.where.read()
             except FileNotFoundError:

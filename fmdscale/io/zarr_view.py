@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from fmdscale import __version__
+from fmdscale.io.chunks import zarr_codecs
 from fmdscale.io.lazy import fill_value
 from fmdscale.io.location import Location
 from fmdscale.io.manifest import FORMAT_VERSION, Group, Manifest, plain_value
-from fmdscale.io.shard import compression
 from fmdscale.schema import FRAME_DIMS
 
 ROOT_DOCUMENT = "zarr.json"
@@ -31,7 +31,6 @@ def _viewed(table: xr.Variable) -> xr.Variable:
 
 def _describe_group(store: Any, path: str, group: Group) -> None:
     import zarr
-    from zarr.codecs import BloscCodec, Crc32cCodec
 
     coords, variables = (
         {name: _viewed(part[name].variable) for name in part} for part in (group.tables.coords, group.tables.data_vars)
@@ -53,7 +52,7 @@ def _describe_group(store: Any, path: str, group: Group) -> None:
             dtype=images.dtype,
             chunks=tuple(images.sizes[dim] if dim in FRAME_DIMS else 1 for dim in dims),
             shards=tuple(images.block[dim] for dim in dims),
-            compressors=[BloscCodec(**compression(images.dtype)), Crc32cCodec()],
+            compressors=zarr_codecs(images.dtype),
             fill_value=fill_value(images.dtype),
             dimension_names=dims,
             attributes=_jsonable(

@@ -10,6 +10,8 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_VALUES_PER_RUN = 2**18
+
 _local = threading.local()
 _lock = threading.Lock()
 
@@ -51,3 +53,12 @@ def spread(function: Callable[[Item], Result], items: Sequence[Item], cores: int
     finally:
         for future in futures:
             future.cancel()
+
+
+def spread_in_runs(
+    function: Callable[[Item], Result], items: Sequence[Item], values: int, cores: int | None = None
+) -> list[Result]:
+    """For items of this many values each: small ones go in runs, long enough to be worth a thread."""
+    step = max(_VALUES_PER_RUN // values, 1)
+    runs = [items[start : start + step] for start in range(0, len(items), step)]
+    return [result for run in spread(lambda run: list(map(function, run)), runs, cores) for result in run]

@@ -95,7 +95,7 @@ class SourceFile(NamedTuple):
         """Whatever fails while it is open is reported under its name."""
         with reading(self):
             # The offsets that were noted from its header would now point at other bytes.
-            if self.location.info()["size"] != (self.tar or self).size:
+            if self.location.size() != (self.tar or self).size:
                 raise InputError(f"{self.location} has changed since it was opened. Open the source again.")
             with self.location.open() if self.local_path else self._in_ranges() as handle:
                 yield handle

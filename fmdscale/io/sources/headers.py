@@ -22,7 +22,7 @@ class Header(NamedTuple):
     members: tuple[SourceFile, ...] = ()  # every file of a set or store, with side files
     set_version: int = 0  # changes when any file of its set does
     axes: str | None = None  # the user's correction
-    presumed: bool = False  # copied from the first file of its run, and checked when the pixels are read
+    copied_from: SourceFile | None = None  # the first file of its run; checked when the pixels are read
 
     @property
     def is_frame(self) -> bool:
@@ -84,7 +84,7 @@ def read_headers(
             if first is None or first.members:
                 found.append(read(file))  # one by one, or every thread would read the same set
             elif len(files) > _READ_ALL_UP_TO and first.is_frame and _looks_alike(file, first):
-                found.append(Header(file, first.series, axes=axes, presumed=True))
+                found.append(Header(file, first.series, axes=axes, copied_from=first.file))
             else:
                 remaining.append(file)
     found += spread(read, remaining, READING_THREADS)

@@ -87,6 +87,8 @@ def _unpacked(files: list[SourceFile], remarks: Remarks) -> Iterator[SourceFile]
 def _images_among(files: list[SourceFile], remarks: Remarks) -> list[SourceFile]:
     images = []
     for file in _unpacked(files, remarks):
+        if file.path.startswith(f"{EXPORT_WORK}/"):
+            continue
         if _LITTER.search(file.path):
             remarks.leave_out(file.path, "hidden or system files")
         elif is_readable(file.path):
@@ -109,7 +111,8 @@ def list_files(root: Location, remarks: Remarks) -> tuple[list[SourceFile], bool
     if any((root / mark).exists() for mark in _ZARR_MARKS):
         return [SourceFile(root, root.name + STORE, 0, "")], False
     if not root.exists():
-        raise InputError(f"{root} does not exist.")
+        hint = " Give the folder, and choose its files with --pattern." * ("*" in root.name)
+        raise InputError(f"{root} does not exist.{hint}")
     return _images_among(_with_whole_stores(root, _below(root), remarks), remarks), True
 
 

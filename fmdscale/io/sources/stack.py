@@ -2,8 +2,11 @@
 
 import bisect
 import itertools
+import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +15,12 @@ from fmdscale.cluster.schedulers import own_cores
 from fmdscale.errors import InputError
 from fmdscale.io.lazy import Loader
 from fmdscale.io.sources.file import SourceFile, reading
-from fmdscale.io.sources.formats import kept_open
+from fmdscale.io.sources.formats import is_tiff
+from fmdscale.io.sources.formats.tiff_file import open_tiff
+from fmdscale.io.sources.formats.tiff_twins import read_twin
 from fmdscale.io.sources.headers import Header, read_header
 from fmdscale.io.sources.series import Series
-from fmdscale.kernels.threads import spread
+from fmdscale.kernels.threads import spread_in_runs
 from fmdscale.kernels.types import Array
 
 _ONE = slice(0, 1)
@@ -38,8 +43,8 @@ class Part(NamedTuple):
 
     def loader(self, channel: str, planes: slice, captures: slice) -> Loader:
         series, file = self.series, self.header.file
-        if self.header.presumed:
-            return partial(_load_presumed, file, self.header.axes, series.format, channel)
+        if model := self.header.copied_from:
+            return partial(_load_presumed, file, model, self.header.axes, series.format, channel)
         shape = (planes.stop - planes.start, captures.stop - captures.start, *series.frame)
         return partial(_load, str(file), series.loader(channel, planes, captures), shape, series.image.dtype)
 
@@ -52,8 +57,10 @@ def _load(name: str, loader: Loader, shape: tuple[int, ...], dtype: np.dtype[Any
         return np.asarray(frames, dtype).reshape(shape)
 
 
-def _load_presumed(file: SourceFile, axes: str | None, expected: str, channel: str) -> Array:
-    with kept_open(file):
+def _load_presumed(file: SourceFile, model: SourceFile, axes: str | None, expected: str, channel: str) -> Array:
+    if is_tiff(file.path) and (frame := read_twin(file, model)) is not None:
+        return frame[None, None]
+    with open_tiff(file) if is_tiff(file.path) else nullcontext():  # so that it is parsed once
         header = read_header(file, axes)
         found = header.series[0].format if header.is_frame else "not a single frame"
         if found != expected:
@@ -65,11 +72,13 @@ def _misfit(file: SourceFile, found: str, expected: str) -> InputError:
     return InputError(f"{file} is {found} but its stack is {expected}. Move it out, or set --pattern.")
 
 
-def _join(rows: Sequence[Sequence[Loader]]) -> Array:
-    parts = iter(spread(lambda load: load(), [load for row in rows for load in row], own_cores()))
-    if len(rows) == len(rows[0]) == 1:
-        return next(parts)
-    return np.block([[[[next(parts)]] for _ in row] for row in rows])
+def _join(rows: Sequence[Sequence[Loader]], pixels: int) -> Array:
+    parts = iter(spread_in_runs(call, [load for row in rows for load in row], pixels, own_cores()))
+    return _chained([_chained([next(parts) for _ in row], axis=1) for row in rows], axis=0)
+
+
+def _chained(parts: Sequence[Array], axis: int) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
 
 
 class Stack:
@@ -97,9 +106,8 @@ class Stack:
             i: slice(max(captures.start - self.starts[i], 0), min(captures.stop, self.starts[i + 1]) - self.starts[i])
             for i in columns
         }
-        return partial(
-            _join, [[row[i].loader(self.channel, planes, span) for i, span in spans.items()] for row in rows]
-        )
+        loaders = [[row[i].loader(self.channel, planes, span) for i, span in spans.items()] for row in rows]
+        return partial(_join, loaders, math.prod(self.series.frame))
 
 
 def stacks_of(*rows: Sequence[Part]) -> dict[str, Stack]:

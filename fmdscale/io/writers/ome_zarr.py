@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import MemoryStore
 
+from fmdscale.io.chunks import encode_index, pack, zarr_codecs
 from fmdscale.io.lazy import fill_value
-from fmdscale.io.shard import compression
 from fmdscale.io.writers.header import RECORD_KEY, Header, Record, without_blanks
 from fmdscale.kernels.types import Array
 
@@ -46,6 +45,12 @@ def _shrunk(frames: Array, frame: tuple[int, int]) -> Array:
     return np.asarray((total if frames.dtype.kind == "f" else np.rint(total)).astype(frames.dtype))
 
 
+def _tiling(frame: tuple[int, int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """How many tiles there are down and across, and their size."""
+    counts = tuple(math.ceil(size / _TILE) for size in frame)
+    return counts, tuple(math.ceil(size / count) for size, count in zip(frame, counts, strict=True))
+
+
 @dataclass(frozen=True)
 class Pyramid:
     """One image. Each block of frames is one shard on each level, so no two tasks share a file."""
@@ -65,36 +70,35 @@ class Pyramid:
     def _on_axes(self, *tczyx: Any) -> tuple[Any, ...]:
         return tuple(value for axis, value in zip("TCZYX", tczyx, strict=True) if axis in self.header.axes + "YX")
 
-    def _array(self, files: dict[str, Any], frame: tuple[int, int], captures: int) -> Any:
-        header = self.header
-        tiles = [math.ceil(size / _TILE) for size in frame]
-        tile = [math.ceil(size / count) for size, count in zip(frame, tiles, strict=True)]
-        return zarr.create_array(
+    def _array_document(self, frame: tuple[int, int], captures: int) -> bytes:
+        header, (counts, tile) = self.header, _tiling(frame)
+        files: dict[str, Any] = {}
+        zarr.create_array(
             MemoryStore(files),
             shape=self._on_axes(captures, len(header.channels), header.planes, *frame),
             dtype=header.dtype,
             chunks=self._on_axes(1, 1, 1, *tile),
-            shards=self._on_axes(self.block[0], 1, self.block[1], tile[0] * tiles[0], tile[1] * tiles[1]),
-            compressors=[BloscCodec(**compression(header.dtype)), Crc32cCodec()],
+            shards=self._on_axes(self.block[0], 1, self.block[1], tile[0] * counts[0], tile[1] * counts[1]),
+            compressors=zarr_codecs(header.dtype),
             fill_value=fill_value(header.dtype),
             dimension_names=self._on_axes(*"tczyx"),
-            config={"write_empty_chunks": True},
         )
+        return bytes(files[DOCUMENT].to_bytes())
+
+    def _shard(self, frames: Array) -> bytes:
+        (rows, columns), (height, width) = _tiling(frames.shape[2:])
+        if any(overhang := (rows * height - frames.shape[2], columns * width - frames.shape[3])):
+            frames = np.pad(frames, [(0, size) for size in (0, 0, *overhang)], constant_values=fill_value(frames.dtype))
+        tiles = frames.reshape(*frames.shape[:2], rows, height, columns, width).swapaxes(3, 4)
+        parts, index = pack({at: tiles[at] for at in np.ndindex(tiles.shape[:4])}, (*self.block, rows, columns))
+        return b"".join([*parts, *encode_index(index)])
 
     def shards(self, frames: Array, capture: int, channel: int, plane: int) -> Iterator[tuple[str, bytes]]:
         """For one block ``(capture, plane, y, x)`` that begins at this place."""
-        spans = (
-            slice(capture, capture + len(frames)),
-            slice(channel, channel + 1),
-            slice(plane, plane + frames.shape[1]),
-        )
+        key = "/".join(map(str, self._on_axes(capture // self.block[0], channel, plane // self.block[1], 0, 0)))
         for level, (frame, _) in enumerate(self.levels()):
-            files: dict[str, Any] = {}
             frames = _shrunk(frames, frame) if level else frames
-            array = self._array(files, frame, spans[0].stop)
-            shape = self._on_axes(len(frames), 1, *frames.shape[1:])
-            array[self._on_axes(*spans, slice(None), slice(None))] = frames.reshape(shape)
-            yield from ((f"{level}/{key}", data.to_bytes()) for key, data in files.items() if key != DOCUMENT)
+            yield f"{level}/c/{key}", self._shard(frames)
 
     def _multiscale(self) -> dict[str, Any]:
         header = self.header
@@ -119,9 +123,7 @@ class Pyramid:
         """With each channel's range of values. The image's own document comes last."""
         documents = {}
         for level, (frame, _) in enumerate(self.levels()):
-            files: dict[str, Any] = {}
-            self._array(files, frame, captures)
-            documents[f"{level}/{DOCUMENT}"] = files[DOCUMENT].to_bytes()
+            documents[f"{level}/{DOCUMENT}"] = self._array_document(frame, captures)
         channels = [
             without_blanks({"label": name})
             | {

@@ -152,13 +152,25 @@ def test_of_many_like_files_one_header_is_read_and_the_others_are_checked_later(
         opened(root).compute()
 
 
-def test_a_file_whose_header_was_not_read_is_parsed_once_with_its_pixels(root, write, opened, monkeypatch):
-    movie, parsed, parse = write(*(f"t{number}.tif" for number in range(20))), [], tifffile.TiffFile
+@pytest.mark.parametrize(("options", "parses"), [({}, 2), ({"byteorder": ">"}, 2), ({"compression": "zlib"}, 21)])
+def test_like_files_are_parsed_once_at_most_whatever_their_texts(root, opened, monkeypatch, options, parses):
+    movie, parsed, parse = np.arange(20 * 30, dtype=np.uint16).reshape(20, 5, 6), [], tifffile.TiffFile
+    root.mkdir()
+    for i, frame in enumerate(movie):
+        tifffile.imwrite(root / f"t{i}.tif", frame, description=f"at {i:02} s", metadata=None, **options)
     monkeypatch.setattr(headers, "_READ_ALL_UP_TO", 10)
     dataset = opened(root)
     monkeypatch.setattr(tifffile, "TiffFile", lambda file, **flags: parsed.append(file) or parse(file, **flags))
     assert_array_equal(dataset.raw.values, movie)
-    assert len(parsed) == len(movie)
+    assert len(parsed) <= parses
+
+
+def test_a_file_of_the_same_size_is_still_read_by_its_own_header(root, write, opened, monkeypatch):
+    movie = write(*(f"t{number}.tif" for number in range(20)))
+    monkeypatch.setattr(headers, "_READ_ALL_UP_TO", 10)
+    tifffile.imwrite(root / "t7.tif", movie[7], byteorder=">")
+    assert (root / "t7.tif").stat().st_size == (root / "t0.tif").stat().st_size
+    assert_array_equal(opened(root).raw, movie)
 
 
 def test_an_id_changes_with_a_file_or_the_axes_and_only_for_its_stack(root, write):

@@ -1,10 +1,8 @@
 """One reader for each format. A reader looks at headers only, and is imported when a file needs it."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
-from typing import Any
 
 from fmdscale.errors import InputError
 from fmdscale.io.sources.file import SourceFile, reading
@@ -61,10 +59,5 @@ def read_contents(file: SourceFile) -> Contents:
         return read(file)
 
 
-def kept_open(file: SourceFile) -> AbstractContextManager[Any]:
-    """For reading a header and then pixels. Parsing a small TIFF costs more than its pixels do."""
-    if _READERS[suffix_of(file.path)] != "tiff":
-        return nullcontext()
-    from fmdscale.io.sources.formats.tiff_file import open_tiff
-
-    return open_tiff(file)
+def is_tiff(path: str) -> bool:
+    return _READERS[suffix_of(path)] == "tiff"
