@@ -88,7 +88,7 @@ class StoreRun:
     def skip_finished(self) -> None:
         """Reads the end of each shard, and the whole of those that `verify` has listed."""
         self.suspects = set(((self.root / DAMAGE_LIST).read_if_present() or b"").decode(errors="replace").splitlines())
-        progress = self._progress("Looking for finished shards")
+        progress = self._progress("Looking for finished blocks")
 
         def probes() -> Iterator[list[Call]]:
             blocks = (block for stack in self._pending() for block in stack)
@@ -120,7 +120,7 @@ class StoreRun:
         return Call(write, [block.key(plan.blocks, plan.stored.sizes), *keys], block)
 
     def write_pending(self, turn: Turn) -> None:
-        progress = self._progress("Writing shards")
+        progress = self._progress("Writing blocks")
         unreachable: set[str] = set()  # the stacks that storage has failed to give since the last success
 
         def done(call: Call, result: Any) -> None:

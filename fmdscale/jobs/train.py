@@ -126,7 +126,9 @@ def train(
     client, on_gpu = None if current_worker() else current_client(), wants_gpu(device)
     given = {"minutes": minutes, "steps": steps, "learning_rate": learning_rate, "batch": batch, "crop": crop}
     settings, start = choose_settings(model, preset, on_gpu, seed=seed, **given), _starting_weights(model, weights)
-    if workers < 1 or settings.batch % workers:
+    if workers < 1:
+        raise InputError(f"workers is {workers}, but must be positive.")
+    if settings.batch % workers:
         raise InputError(f"A batch of {settings.batch} cannot be shared evenly by {workers} workers. Set --batch.")
     if workers > 1 and client is None:
         raise ClusterError("Training on several workers needs a cluster: start a dask client, or give --scheduler.")

@@ -35,7 +35,7 @@ def verify(store: Source) -> list[Damage]:
     """
     root = Location.of(store)
     if not is_store(root):
-        raise InputError(f"{root} is not an fmdscale store.")
+        raise InputError(f"{root} {'is not an fmdscale store' if root.exists() else 'does not exist'}.")
     manifest = finished_manifest(root)
     progress = Progress("Verifying shards", sum(1 for images in manifest.images for _ in images.places()))
     damage = [Damage("no stack", name, "stray") for name in manifest.strays(root.files() if root.can_list else ())]

@@ -109,6 +109,8 @@ def test_bad_weights_are_refused_and_a_pickle_is_never_run(tmp_path):
         with pytest.raises(fs.InputError, match=f"{name}.*{message}"):
             fs.denoise(FRAMES, "dncnn", weights=tmp_path / name)
     assert not (tmp_path / "ran").exists()
+    with pytest.raises(fs.InputError, match="is a folder"):
+        fs.denoise(np.ones((8, 8)), "fmdnet", weights=tmp_path)
     with pytest.raises(fs.InputError, match="needs weights"):
         fs.denoise(FRAMES, "n2n")
 

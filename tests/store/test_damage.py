@@ -79,6 +79,7 @@ def test_listed_damage_outlasts_a_run_that_does_not_cover_it(lab, cli):
 
 def test_verify_refuses_a_plain_folder(lab, cli):
     assert "not an fmdscale store" in cli("verify", lab.files).error
+    assert "does not exist" in cli("verify", lab.files / "nothing.zarr").error
 
 
 @settings(max_examples=100)
