@@ -18,8 +18,8 @@ def _mention_drift(images: "xr.DataArray") -> None:
 
     from fmdscale.io.manifest import StackNames
     from fmdscale.jobs.collect import collect
-    from fmdscale.jobs.progress import list_briefly
     from fmdscale.jobs.summary import captures_of
+    from fmdscale.jobs.wording import list_briefly
     from fmdscale.ops.motion import drift
 
     wanted = captures_of(images) > 1
@@ -54,7 +54,8 @@ def average(
         mode: With -n: centered (the default), circular (as in FMD) or bin.
         align: Undo drift first, in whole pixels.
     """
-    from fmdscale.jobs.summary import captures_of, main_images, plural
+    from fmdscale.jobs.summary import captures_of, main_images
+    from fmdscale.jobs.wording import plural
     from fmdscale.ops import averaging
 
     if mode is not None and n is None:

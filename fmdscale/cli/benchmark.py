@@ -54,12 +54,12 @@ def benchmark(
         weights: For each network, METHOD=PATH.
         checkpoint: A file that keeps the scores. By default, one in the current folder that is removed at the end.
     """
-    from fmdscale.lineage import digest
+    from fmdscale.lineage import hex_digest
     from fmdscale.studies import benchmark as study
 
     if not all(level.isdecimal() for level in listed(levels)) or not (fov == "all" or fov.isdecimal()):
         raise InputError("--levels takes whole numbers, and --fov one or `all`.")
-    path = checkpoint or Path(f".fmdscale-benchmark-{digest([source, methods]):016x}.jsonl")
+    path = checkpoint or Path(f".fmdscale-benchmark-{hex_digest([source, methods])}.jsonl")
     with running.session():
         groups = reading.open(source)
         if unknown := [

@@ -27,8 +27,7 @@ def _noise_model(noise: str, dataset: "xr.Dataset", pooling: Pooling) -> "xr.Dat
 
 
 def _summarise_checks(outcome: "Outcome") -> None:
-    from fmdscale.jobs.progress import list_briefly
-    from fmdscale.jobs.summary import plural
+    from fmdscale.jobs.wording import list_briefly, plural
     from fmdscale.studies.self_check import concerns
 
     lines = [

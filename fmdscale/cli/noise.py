@@ -33,8 +33,8 @@ def noise(
     import pandas as pd
 
     from fmdscale.jobs.calibration_file import check_calibration_target, write_calibration
-    from fmdscale.jobs.progress import failure_lines, list_briefly
     from fmdscale.jobs.summary import main_images, stored_dtype
+    from fmdscale.jobs.wording import failure_lines, list_briefly
     from fmdscale.ops.conventions import to_convention
     from fmdscale.studies.survey import noise_of, survey
 

@@ -26,8 +26,7 @@ def report(
         stacks: The most to measure. Beyond that, they are sampled evenly from the configurations.
     """
     from fmdscale.io.location import Location, redact
-    from fmdscale.jobs.progress import list_briefly
-    from fmdscale.jobs.summary import plural
+    from fmdscale.jobs.wording import list_briefly, plural
     from fmdscale.studies.report import report as write_report
 
     with running.session():

@@ -13,7 +13,7 @@ def verify(store: str, /, *, output: TableFormat = TableFormat(), running: Runni
     import pandas as pd
 
     from fmdscale.jobs import verify as job
-    from fmdscale.jobs.summary import plural
+    from fmdscale.jobs.wording import plural
 
     with running.session():
         damage = job.verify(store)

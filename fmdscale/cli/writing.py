@@ -15,8 +15,7 @@ if TYPE_CHECKING:
 
 def report_outcome(outcome: "Outcome", target: str) -> None:
     from fmdscale.io.location import redact
-    from fmdscale.jobs.progress import failure_lines
-    from fmdscale.jobs.summary import plural
+    from fmdscale.jobs.wording import failure_lines, plural
 
     for line in failure_lines(outcome.failed):
         say(f"Left out {line}")
@@ -27,7 +26,7 @@ def report_outcome(outcome: "Outcome", target: str) -> None:
 def write_result(groups: Mapping[str, "xr.Dataset"], target: str, saving: Saving) -> "Outcome | None":
     """None after a dry run."""
     from fmdscale.jobs.save import describe_saving, save
-    from fmdscale.jobs.summary import plural
+    from fmdscale.jobs.wording import plural
 
     options: dict[str, Any] = {"dtype": saving.dtype, "format": saving.format, "overwrite": saving.overwrite}
     if saving.dry_run:

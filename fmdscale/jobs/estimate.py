@@ -9,7 +9,7 @@ import xarray as xr
 from fmdscale.io.location import Location
 from fmdscale.jobs.shard_plan import ShardPlan
 from fmdscale.jobs.store_writer import plan_store
-from fmdscale.jobs.summary import plural, readable_bytes
+from fmdscale.jobs.wording import plural, readable_bytes
 from fmdscale.schema import block_shape, image_names
 
 _PROCESS_BYTES = 400e6  # Python, the libraries and the compiled kernels

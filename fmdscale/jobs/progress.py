@@ -1,6 +1,6 @@
 """Telling whoever started a job how it goes. Jobs are silent unless a watcher is set."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
@@ -38,11 +38,3 @@ class Progress:
         self.done += amount
         if self.total and (watcher := _watcher.get()):
             watcher.progress(self.what, self.done, self.total)
-
-
-def failure_lines(failed: Mapping[str, str]) -> list[str]:
-    return [cause if cause.startswith(stack) else f"{stack}: {cause}" for stack, cause in failed.items()]
-
-
-def list_briefly(lines: Sequence[str], most: int = 20) -> str:
-    return "\n".join([*lines[:most], *([f"... and {len(lines) - most} more."] if len(lines) > most else [])])

@@ -6,8 +6,9 @@ import xarray as xr
 from fmdscale.errors import StoreError
 from fmdscale.io.manifest import StackNames
 from fmdscale.jobs.collect import collect
-from fmdscale.jobs.progress import failure_lines, list_briefly, note
+from fmdscale.jobs.progress import note
 from fmdscale.jobs.summary import captures_of
+from fmdscale.jobs.wording import failure_lines, list_briefly
 from fmdscale.kernels.estimators.stack import MOVING
 from fmdscale.ops.motion import drift
 from fmdscale.ops.noise import estimate_noise

@@ -9,10 +9,10 @@ from fmdscale.io.location import Location
 from fmdscale.io.manifest import MANIFEST
 from fmdscale.jobs.claims import Claim, claim_cleared, claim_empty, find_claim
 from fmdscale.jobs.outcome import Outcome
-from fmdscale.jobs.progress import failure_lines, list_briefly
 from fmdscale.jobs.storable import check_storable
 from fmdscale.jobs.store_run import StoreRun
 from fmdscale.jobs.targets import COPY, job_of, refuse_own_source
+from fmdscale.jobs.wording import failure_lines, list_briefly
 from fmdscale.lineage import lineage_of
 from fmdscale.schema import image_names
 

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from fmdscale.errors import InputError
+from fmdscale.jobs.wording import plural, readable_bytes
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import lineage_of
 from fmdscale.schema import FOV_DIMS, image_names
@@ -41,16 +42,6 @@ def sources_of(labelled: xr.DataArray | xr.Dataset, sizes: Mapping[Any, int]) ->
 def stored_dtype(images: xr.DataArray) -> np.dtype[Any]:
     dtype: np.dtype[Any] = np.dtype(images.encoding.get("stored_dtype", images.dtype))
     return dtype
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def readable_bytes(count: float) -> str:
-    count = float(f"{count:.3g}")  # so that 999,600 is 1 MB
-    power = min(int(np.log10(max(count, 1)) // 3), 5)
-    return f"{count / 1000**power:.3g} {['B', 'kB', 'MB', 'GB', 'TB', 'PB'][power]}"
 
 
 def describe_groups(groups: Mapping[str, xr.Dataset]) -> Iterator[str]:

@@ -14,10 +14,10 @@ from fmdscale.errors import InputError, StoreError
 from fmdscale.io.location import Source
 from fmdscale.io.opening import Data, groups_of
 from fmdscale.jobs.collect import collect
-from fmdscale.jobs.progress import failure_lines, list_briefly
 from fmdscale.jobs.selection import select
 from fmdscale.jobs.stillness import still_stacks
 from fmdscale.jobs.summary import captures_of, main_images, stored_dtype
+from fmdscale.jobs.wording import failure_lines, list_briefly
 from fmdscale.kernels import metrics
 from fmdscale.kernels.denoiser import Denoiser
 from fmdscale.kernels.denoising import denoise_frame

@@ -14,7 +14,7 @@ from fmdscale.io.lazy import Loader, Region, lazy_images
 from fmdscale.kernels.detector import MAX_CORRELATION, Detector
 from fmdscale.kernels.scenes import SCENES, draw_scene
 from fmdscale.kernels.types import Array
-from fmdscale.lineage import Lineage, digest, mix
+from fmdscale.lineage import Lineage, digest, hex_digest, mix
 from fmdscale.schema import FOV_DIMS, SPECTRUM_DIMS, block_shape, check_frame_size
 
 _LARGEST_SCENE = 2048  # larger frames repeat it, mirrored
@@ -107,7 +107,7 @@ def simulate(
     check_frame_size(*shape, "simulate")
     detector = Detector(gain, read_noise, offset, correlation, np.dtype(dtype).name)
     experiment = _Experiment(detector, (shape[0], shape[1]), photons, background, bleaching, drift, seed)
-    origin = f"simulate:{digest(asdict(experiment)):016x}"
+    origin = f"simulate:{hex_digest(asdict(experiment))}"
     grid = {"modality": 1, "sample": len(names), "fov": fovs}
     ids = mix(
         np.array([digest([origin, name]) for name in names], np.uint64)[None, :, None],

@@ -14,9 +14,9 @@ from fmdscale.jobs.exports.plan import Output, stamp_of
 from fmdscale.jobs.exports.tiff_files import TiffFile, TiffPacker, is_ome, tiff_bundle
 from fmdscale.jobs.formats import Format
 from fmdscale.jobs.outcome import Outcome
-from fmdscale.jobs.progress import failure_lines, list_briefly
-from fmdscale.jobs.summary import main_images, plural, readable_bytes
+from fmdscale.jobs.summary import main_images
 from fmdscale.jobs.targets import refuse_own_source
+from fmdscale.jobs.wording import failure_lines, list_briefly, plural, readable_bytes
 from fmdscale.lineage import hex_digest
 from fmdscale.ops.images import labelled
 from fmdscale.schema import image_names

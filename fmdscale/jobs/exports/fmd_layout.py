@@ -18,7 +18,8 @@ from fmdscale.jobs.exports.names import marks_apart, safe_name
 from fmdscale.jobs.exports.pieces import Part
 from fmdscale.jobs.exports.plan import Bundle, Output, Sizes, Step, store
 from fmdscale.jobs.progress import note
-from fmdscale.jobs.summary import plural, stored_dtype
+from fmdscale.jobs.summary import stored_dtype
+from fmdscale.jobs.wording import plural
 from fmdscale.kernels.threads import spread
 from fmdscale.lineage import lineage_of
 from fmdscale.ops.averaging import average, ground_truth

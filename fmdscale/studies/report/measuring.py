@@ -12,6 +12,7 @@ from fmdscale.jobs.collect import collect
 from fmdscale.jobs.stillness import MOST_DRIFT
 from fmdscale.kernels.estimators.sampling import sampled_planes
 from fmdscale.kernels.estimators.stack import MOVING
+from fmdscale.kernels.tiling import middle
 from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, blocks_along, map_frames
 from fmdscale.ops.checking import check_denoised
@@ -69,9 +70,8 @@ def _compare(
 ) -> tuple[xr.Dataset, dict[str, str]]:
     run = {"z": raw.sizes["z"] // 2, "capture": slice(COMPARED_CAPTURES)}
     raw, denoised = raw.isel(run), denoised.isel(run)
-    starts = {dim: max(raw.sizes[dim] - COMPARED_SIDE, 0) // 2 for dim in FRAME_DIMS}
-    middle = {dim: slice(start, start + COMPARED_SIDE) for dim, start in starts.items()}
-    operands = [Operand(images.isel(middle), ("capture", *FRAME_DIMS)) for images in (raw, denoised)]
+    window = dict(zip(FRAME_DIMS, middle((raw.sizes["y"], raw.sizes["x"]), COMPARED_SIDE), strict=True))
+    operands = [Operand(images.isel(window), ("capture", *FRAME_DIMS)) for images in (raw, denoised)]
     gains = map_frames("gain", _gain, [*operands, Operand(xr.Variable("place", np.array(objections)))], {}, object)
     lazy = check_denoised(raw, denoised, noise).assign(gain=gains)
     found, failed = collect(lazy, xr.ones_like(raw["place"], bool), "Comparing with the result")
