@@ -11,7 +11,7 @@ from fmdscale.kernels.types import Array, Floats, as_floats
 Shape = tuple[int, int]
 
 
-def _field(rng: Generator, shape: Shape, scale: float) -> Array:
+def smooth_field(rng: Generator, shape: Shape, scale: float) -> Array:
     """Smooth Gaussian noise of about unit variance, with features ``scale`` pixels across."""
     zoom = max(int(scale / 2), 1)
     coarse = rng.standard_normal([size // zoom + 3 for size in shape], np.float32)
@@ -42,11 +42,13 @@ def _places(rng: Generator, shape: Shape, count: int) -> Array:
     return rng.uniform(0, shape[0], count) + 1j * rng.uniform(0, shape[1], count)
 
 
-def _strands(rng: Generator, shape: Shape, count: int, length: float, bend: float) -> Array:
+def strands(rng: Generator, shape: Shape, count: int, length: float, bend: float) -> Array:
     """Persistent random walks, roughly aligned with their neighbours."""
     starts = _places(rng, shape, count)
     steps = int(2 * length)
-    heading = _field(rng, shape, 150)[starts.real.astype(int), starts.imag.astype(int)] + rng.normal(0, 0.5, count)
+    heading = smooth_field(rng, shape, 150)[starts.real.astype(int), starts.imag.astype(int)] + rng.normal(
+        0, 0.5, count
+    )
     angles = heading[:, None] + np.cumsum(rng.normal(0, bend, (count, steps)), axis=1)
     points = starts[:, None] + np.cumsum(np.exp(1j * angles) / 2, axis=1)
     along = np.arange(steps) / (steps * rng.uniform(0.3, 1, (count, 1)))
@@ -55,18 +57,18 @@ def _strands(rng: Generator, shape: Shape, count: int, length: float, bend: floa
 
 
 def _cell_bodies(rng: Generator, shape: Shape) -> Array:
-    return np.asarray(0.02 + np.clip(2 * _field(rng, shape, 70) + rng.uniform(0, 1.5), 0, 1))
+    return np.asarray(0.02 + np.clip(2 * smooth_field(rng, shape, 70) + rng.uniform(0, 1.5), 0, 1))
 
 
 def _filaments(rng: Generator, shape: Shape) -> Array:
-    fibres = _strands(rng, shape, _count(rng, shape, 900), min(160, sum(shape)), rng.uniform(0.005, 0.04))
-    mesh = _strands(rng, shape, _count(rng, shape, 120), 25, 0.06)
+    fibres = strands(rng, shape, _count(rng, shape, 900), min(160, sum(shape)), rng.uniform(0.005, 0.04))
+    mesh = strands(rng, shape, _count(rng, shape, 120), 25, 0.06)
     return np.asarray((fibres + 0.2 * mesh + 0.25) * _cell_bodies(rng, shape))
 
 
 def _mitochondria(rng: Generator, shape: Shape) -> Array:
-    tubes = _strands(rng, shape, _count(rng, shape, 130), rng.uniform(8, 30), 0.18)
-    tubes = ndimage.gaussian_filter(tubes, rng.uniform(0.4, 1.2)) * np.exp(0.25 * _field(rng, shape, 3))
+    tubes = strands(rng, shape, _count(rng, shape, 130), rng.uniform(8, 30), 0.18)
+    tubes = ndimage.gaussian_filter(tubes, rng.uniform(0.4, 1.2)) * np.exp(0.25 * smooth_field(rng, shape, 3))
     return np.asarray((tubes + 0.04) * _cell_bodies(rng, shape))
 
 
@@ -81,7 +83,7 @@ def _nearest_seeds(rng: Generator, shape: Shape, spacing: float) -> tuple[Array,
     from scipy.spatial import KDTree
 
     count = _count(rng, shape, spacing**2) + 1
-    warp = np.stack([_field(rng, shape, spacing) for _ in shape], axis=-1) * spacing / 9
+    warp = np.stack([smooth_field(rng, shape, spacing) for _ in shape], axis=-1) * spacing / 9
     pixels = np.moveaxis(np.indices(shape), 0, -1) + warp
     distance, seed = KDTree(rng.uniform(0, shape, (count, 2))).query(pixels, k=2)
     return distance[..., 0], distance[..., 1], rng.standard_normal(count)[seed[..., 0]]
@@ -91,14 +93,14 @@ def _nuclei(rng: Generator, shape: Shape) -> Array:
     radius = rng.uniform(9, 28)
     nearest, second, trait = _nearest_seeds(rng, shape, radius * rng.uniform(3, 6))
     inside = np.clip(np.minimum(radius * (1 + 0.12 * trait) - nearest, second - nearest - 1), 0, 1)
-    chromatin = 0.15 * _field(rng, shape, 3) + 0.15 * _field(rng, shape, 8)
-    foci = np.maximum(_field(rng, shape, 4) - 1.6, 0)
+    chromatin = 0.15 * smooth_field(rng, shape, 3) + 0.15 * smooth_field(rng, shape, 8)
+    foci = np.maximum(smooth_field(rng, shape, 4) - 1.6, 0)
     return np.asarray(inside * (np.exp(chromatin + 0.25 * trait) + foci))
 
 
 def _membranes(rng: Generator, shape: Shape) -> Array:
     nearest, second, trait = _nearest_seeds(rng, shape, rng.uniform(16, 45))
-    walls = np.exp(-(((second - nearest) / rng.uniform(1.2, 3.5)) ** 2) + 0.4 * _field(rng, shape, 10))
+    walls = np.exp(-(((second - nearest) / rng.uniform(1.2, 3.5)) ** 2) + 0.4 * smooth_field(rng, shape, 10))
     return np.asarray((walls + 0.1 * np.exp(0.4 * trait)) * _cell_bodies(rng, shape))
 
 

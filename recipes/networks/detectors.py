@@ -90,6 +90,11 @@ class Microscopes:
         lines = torch.lerp(lines, lines.transpose(-1, -2), dice.chance(0.5))
         signal = signal + read * (uneven * dice.normal(side, side) + lines)
 
+        # In bright or averaged frames, a share of what looks like noise is the same in every capture.
+        frozen = dice.chance(0.6) * dice.uniform(0, 0.8) * peak / (peak + 300 * (1 + 3 * colour))
+        fixed = (frozen * ((1 + excess) * photons + read**2)).sqrt() * dice.normal(side, side)
+        signal, photons = signal + fixed, photons + fixed
+
         sites, kernel = _optics(dice, side, colour)
         cover = filter_each(sites, kernel)
         noisy, clean = (filter_each(image * sites, kernel) / cover for image in (signal, photons))
@@ -103,7 +108,8 @@ class Microscopes:
         noisy = torch.round((noisy + white * dice.normal(side, side) + shift) / step) * step - shift
         floor = floor + white**2 + step**2 / 12
         variance = gain * clean.clamp(min=0) + floor
-        noise = self._as_estimated(gain, floor, noisy - clean, variance)
+        seen = 1 + frozen * dice.chance(0.8)  # one frame cannot tell that share from noise
+        noise = self._as_estimated(seen * gain, seen * floor, noisy - clean, variance)
 
         high = peak * (dice.uniform(0.6, 2) + 100 * dice.chance(0.7)) + 4 * (gain + read)
         low = torch.lerp(dice.uniform(-1.5, 0.3) * floor.sqrt(), -100 * (read + step), 1 - camera * dice.chance(0.2))

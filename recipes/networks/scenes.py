@@ -1,11 +1,14 @@
-"""Clean training scenes: drawn ones and bright real images, varied on the device."""
+"""Clean training scenes: drawn ones, bright real images and photographs, varied on the device."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import skimage
 import tifffile
 import torch
+from scipy import ndimage
+from textures import TEXTURES
 from torch.nn import functional
 
 from fmdscale.kernels.denoisers.bm3d import Bm3d
@@ -15,6 +18,7 @@ from fmdscale.kernels.estimators.fitting import fit_noise
 from fmdscale.kernels.scenes import SCENES, draw_scene
 
 SIDE = 512
+PHOTOGRAPHS = ("astronaut", "brick", "camera", "chelsea", "coffee", "coins", "grass", "gravel", "rocket")
 
 
 def _drawn(seed):
@@ -29,13 +33,27 @@ def as_scene(image):
     return np.maximum((image - low) / (high - low), 0).astype(np.float32)
 
 
+def _textured(seed):
+    rng = np.random.default_rng([2, seed])
+    texture = TEXTURES[seed % len(TEXTURES)](rng, (SIDE // 2, SIDE // 2))
+    return as_scene(ndimage.gaussian_filter(texture, rng.uniform(0.45, 1.0)))
+
+
+def _binned(image):
+    height, width = (size // 2 for size in image.shape)
+    return image[: 2 * height, : 2 * width].reshape(height, 2, width, 2).mean(axis=(1, 3))
+
+
+def photographs():
+    return [np.atleast_3d(getattr(skimage.data, name)()).mean(axis=-1) for name in PHOTOGRAPHS]
+
+
 def _real(path):
     """Its own noise is cut by BM3D and by binning, which also sharpens it."""
     image = tifffile.imread(path).astype(np.float32)
     image = image.max(axis=-1) if image.ndim == 3 else image
     image = denoise_frame(image, fit_noise([measure_noise(image[None, None], "single")]).noise, Bm3d())
-    height, width = (size // 2 for size in image.shape)
-    return as_scene(image[: 2 * height, : 2 * width].reshape(height, 2, width, 2).mean(axis=(1, 3)))
+    return as_scene(_binned(image))
 
 
 def load_scenes(data, drawn, real_share):
@@ -45,6 +63,13 @@ def load_scenes(data, drawn, real_share):
         scenes = list(pool.map(_drawn, range(drawn)))
     repeats = round(drawn * real_share / (1 - real_share) / len(real))
     return torch.from_numpy(np.stack(scenes + real * repeats))[:, None]
+
+
+def crowded_scenes(count):
+    """Textures, and a quarter as many photographs, as positives and negatives that are mostly dark."""
+    darkened = [as_scene(sign * _binned(image)) ** 2 for image in photographs() for sign in (1, -1)]
+    scenes = [*map(_textured, range(count)), *darkened * round(count / 4 / len(darkened))]
+    return torch.from_numpy(np.stack(scenes))[:, None]
 
 
 class Dice:

@@ -13,7 +13,7 @@ import tifffile
 import torch
 from detectors import Microscopes, smooth_variance
 from fitting import fit
-from scenes import Dice, load_scenes
+from scenes import Dice, crowded_scenes, load_scenes
 from skimage.io import imread
 
 from fmdscale.kernels.estimators.blind import measure_noise
@@ -70,9 +70,8 @@ def main():
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = decode_weights(options.start.read_bytes(), options.start)[0] if options.start else FmdNet()
     model.to(device, memory_format=torch.channels_last)
-    microscopes = Microscopes(
-        load_scenes(options.data, options.scenes, 0.3).to(device), Dice(options.batch, device), options.side
-    )
+    scenes = torch.cat([load_scenes(options.data, options.scenes, 0.3), crowded_scenes(options.scenes)])
+    microscopes = Microscopes(scenes.to(device), Dice(options.batch, device), options.side)
 
     def loss():
         noisy, clean, noise = microscopes.batch()

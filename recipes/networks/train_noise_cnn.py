@@ -9,15 +9,12 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-import skimage
 import torch
 from fitting import fit
-from scenes import Dice, as_scene, load_scenes, warped_crops
+from scenes import Dice, as_scene, load_scenes, photographs, warped_crops
 
 from fmdscale.nets.noise_cnn import CROP, NoiseCnn
 from fmdscale.nets.weights import encode_weights, spec_of
-
-PHOTOGRAPHS = ("astronaut", "brick", "camera", "chelsea", "coffee", "coins", "grass", "gravel", "rocket")
 
 
 def main():
@@ -30,10 +27,8 @@ def main():
 
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    photographs = [as_scene(np.atleast_3d(getattr(skimage.data, name)()).mean(axis=-1)) for name in PHOTOGRAPHS]
-    scenes = torch.cat([load_scenes(options.data, 100, 0.3), torch.from_numpy(np.stack(photographs * 16))[:, None]]).to(
-        device
-    )
+    everyday = torch.from_numpy(np.stack([as_scene(image) for image in photographs()] * 16))[:, None]
+    scenes = torch.cat([load_scenes(options.data, 100, 0.3), everyday]).to(device)
     model, dice = NoiseCnn().to(device, memory_format=torch.channels_last), Dice(options.batch, device)
 
     def loss():
