@@ -62,8 +62,16 @@ class ClusterRunner:
         self.takers: dict[Any, Callable[[Any], None]] = {}
         self.name, self.order = uuid.uuid4().hex, itertools.count()
 
+    def _suggested_workers(self, batch: Batch) -> dict[Any, str]:
+        """A few tasks that wait for one calibration would all go where that ran, and be stolen only seconds later."""
+        threads = self.client.nthreads()
+        slots = [address for _, address in sorted((i, address) for address in threads for i in range(threads[address]))]
+        waiting = [unit.key for unit in batch.units if unit.key in batch.outputs and unit.inputs]
+        is_few = 1 < len(waiting) <= 2 * len(slots)  # dask deals out more than that by itself
+        return dict(zip(waiting, itertools.cycle(slots))) if is_few and not (batch.persisted or self.on_gpu) else {}
+
     def _submit(self, batch: Batch) -> None:
-        futures = dict(batch.persisted)
+        futures, suggested = dict(batch.persisted), self._suggested_workers(batch)
         for unit in batch.units:
             position = next(self.order)
             futures[unit.key] = self.client.submit(
@@ -74,6 +82,8 @@ class ClusterRunner:
                 key=(f"fmdscale{'' if unit.key in batch.outputs else '-shared'}-{self.name}", position),
                 resources=gpu_resources() if any(layer_name(key) in self.on_gpu for key in unit.tasks) else None,
                 priority=-position,
+                workers=suggested.get(unit.key),
+                allow_other_workers=unit.key in suggested,
             )
         self.takers |= {futures[key]: taker for key, taker in batch.outputs.items()}
         self.finished.update([futures[key] for key in batch.outputs])

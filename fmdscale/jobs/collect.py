@@ -1,7 +1,8 @@
 """Computing small results for every stack of an archive: in bounded batches, and without the absent stacks."""
 
-from collections.abc import Callable, Iterator
-from itertools import product
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fmdscale.io.lazy import fill_value
 from fmdscale.io.manifest import StackNames
 from fmdscale.jobs.progress import Progress
 from fmdscale.kernels.types import Array
+from fmdscale.schema import SERIES_DIMS
 
 
 def _gather(*blocks: Array) -> tuple[Array, ...]:
@@ -40,27 +42,35 @@ def collect(
     edges = {name: [np.cumsum([0, *sizes]).tolist() for sizes in array.chunks or ()] for name, array in lazy.items()}
     name_of, failed = StackNames(wanted, dims), {}
     progress = Progress(what, int(wanted.sum()))
+    arrived: dict[tuple[int, ...], list[Any]] = defaultdict(list)
 
-    def blocks(stack: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...]]]:
-        place = dict(zip(dims, stack, strict=True))
+    def calls(stack: tuple[int, ...]) -> list[Call]:
+        """One for each of its blocks of frames, so that a long movie spreads over the workers."""
+        place, cells = dict(zip(dims, stack, strict=True)), defaultdict(list)
         for name, array in lazy.items():
             along = (
                 [place[dim]] if dim in place else range(len(cuts) - 1)
                 for dim, cuts in zip(array.dims, edges[name], strict=True)
             )
-            yield from ((name, index) for index in product(*along))
-
-    def call(stack: tuple[int, ...]) -> list[Call]:
-        parts = list(blocks(stack))
-        return [Call(_gather, [(lazy[name].data.name, *index) for name, index in parts], (stack, parts))]
+            for index in product(*along):
+                at = dict(zip(array.dims, index, strict=True))
+                cells[tuple(at.get(dim, 0) for dim in SERIES_DIMS)].append((name, index))
+        return [
+            Call(_gather, [(lazy[name].data.name, *index) for name, index in parts], (stack, parts, len(cells)))
+            for parts in cells.values()
+        ]
 
     def done(call: Call, result: Any) -> None:
-        stack, parts = call.tag
-        progress.advance()
-        if isinstance(result, Failure):
-            failed[name_of(stack)] = str(result)
+        stack, parts, count = call.tag
+        arrived[stack].append(result if isinstance(result, Failure) else list(zip(parts, result, strict=True)))
+        if len(arrived[stack]) < count:
             return
-        for (name, index), block in zip(parts, result, strict=True):
+        progress.advance()
+        cells = arrived.pop(stack)
+        if failure := next((cell for cell in cells if isinstance(cell, Failure)), None):
+            failed[name_of(stack)] = str(failure)
+            return
+        for (name, index), block in chain.from_iterable(cells):
             region: Any = (*(slice(cuts[i], cuts[i + 1]) for cuts, i in zip(edges[name], index, strict=True)), ...)
             values[name][region] = block
         if each:
@@ -68,7 +78,7 @@ def collect(
 
     run_calls(
         [array.data for array in lazy.values()],
-        map(call, map(tuple, np.argwhere(wanted.values).tolist())),
+        map(calls, map(tuple, np.argwhere(wanted.values).tolist())),
         done,
     )
     return results.copy(data=values), failed

@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import Client
+from distributed import Client, get_worker
 
 import fmdscale as fs
 from fmdscale.cluster import runners, submission
@@ -103,6 +103,13 @@ def test_a_damaged_stack_is_named_from_a_worker(client, archive, tmp_path):
     outcome = fs.save(fs.denoise(fs.open_archive(archive).raw, noise=NOISE), tmp_path / "b.zarr", skip_failed=True)
     assert outcome.written == 2
     assert "sample=B, fov=1: shard" in outcome.failed["modality=Confocal, sample=B, fov=1"]
+
+
+def test_two_blocks_that_wait_for_one_small_result_go_to_two_workers(client):
+    blocks, ran_on = da.ones(2, chunks=1) * da.ones(1), []
+    calls = [Call(lambda block: get_worker().address, [key]) for key in blocks.__dask_keys__()]
+    run_calls([blocks], [calls], lambda call, address: ran_on.append(address))
+    assert sorted(ran_on) == sorted(client.nthreads())
 
 
 def test_a_persisted_array_can_be_saved(client, archive, tmp_path):

@@ -123,3 +123,17 @@ def test_collect_passes_over_unwanted_stacks_and_names_failed_ones():
     np.testing.assert_array_equal(values.raw[0, 0], [Camera.pixels("B", 1, 2).max((1, 2)), *[[np.nan] * 2] * 2])
     assert failed == {"modality=Confocal, sample=B, fov=2": "ZeroDivisionError: division by zero"}
     assert camera.reads == {("B", 1): 1}
+
+
+def test_collect_joins_a_stacks_blocks_and_keeps_nothing_of_one_that_fails_in_part():
+    def check(block):
+        if (block == 7).any():
+            raise ValueError("seven")
+        return block
+
+    values = da.arange(8.0).reshape(2, 4).rechunk((1, 2)).map_blocks(check, dtype=float)
+    results, finished = xr.Dataset({"value": (("fov", "capture"), values)}), []
+    wanted = xr.DataArray([True, True], dims="fov")
+    found, failed = collect(results, wanted, "Testing", lambda stack, _: finished.append(stack))
+    np.testing.assert_array_equal(found.value, [[0, 1, 2, 3], [np.nan] * 4])
+    assert (finished, failed) == ([(0,)], {"fov=1": "ValueError: seven"})
