@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 
 from fmdscale.kernels.filters import filter_valid
-from fmdscale.kernels.jit import kernel
+from fmdscale.kernels.jit import inline, kernel
 from fmdscale.kernels.tiling import middle
 from fmdscale.kernels.types import Array, as_floats
 
@@ -67,13 +67,12 @@ def _spectrum(small: Array, grid: _Grid) -> Array:
     return np.asarray(fft.rfft2(small * grid.window, grid.shape))
 
 
-def _phases(grid: _Grid, shift: Array) -> tuple[Array, Array]:
-    return np.exp(1j * grid.along_y * shift[0]).astype(np.complex64), np.exp(1j * grid.along_x * shift[1]).astype(
-        np.complex64
-    )
+@inline
+def _phases(frequencies: Array, shift: float) -> Array:
+    return np.exp(1j * frequencies * shift).astype(np.complex64)
 
 
-@kernel
+@inline
 def _agreement(cross: Array, weight: Array, down: Array, across: Array) -> float:
     """Of the phases with a shift, in standard errors. Two frames of mere noise give under 5."""
     sums, squares = np.zeros(len(across), np.float32), np.zeros(len(across), np.float32)
@@ -85,25 +84,50 @@ def _agreement(cross: Array, weight: Array, down: Array, across: Array) -> float
     return float(sums.sum() / np.sqrt(squares.sum() / 2))
 
 
-def _locate(spectrum: Array, target: Array, grid: _Grid) -> Array:
-    """The whole-pixel peak, then Newton's method on the correlation's Fourier series."""
-    cross = spectrum * target.conj() * grid.weight
+@inline
+def _derivatives(cross: Array, grid: _Grid, shift: Array) -> Array:
+    """Of the correlation's Fourier series, by order in y and x."""
+    down, found = _phases(grid.along_y, shift[0]), np.zeros((3, 3))
+    across = _phases(grid.along_x, shift[1]).astype(np.complex128)
+    across[0] /= 2  # the other columns stand for their mirror images too
+    for order_y in range(3):
+        columns = np.zeros(len(across), np.complex64)
+        for y in range(len(down)):
+            for x in range(len(across)):
+                columns[x] += cross[y, x] * down[y]
+            down[y] *= 1j * grid.along_y[y]
+        terms = columns * across
+        for order_x in range(3 - order_y):
+            found[order_y, order_x] = terms.sum().real
+            terms *= 1j * grid.along_x
+    return found
+
+
+@kernel
+def _refine(cross: Array, correlation: Array, grid: _Grid) -> Array:
+    """The whole-pixel peak, then Newton's method."""
     size = np.array(grid.shape)
-    peak = np.array(np.unravel_index(fft.irfft2(cross, grid.shape).argmax(), grid.shape), float)
-    shift = (peak + size // 2) % size - size // 2
-    if _agreement(cross, grid.weight, *_phases(grid, shift)) < _SIGNIFICANT:
+    shift = ((np.array(divmod(correlation.argmax(), size[1])) + size // 2) % size - size // 2).astype(np.float64)
+    if _agreement(cross, grid.weight, _phases(grid.along_y, shift[0]), _phases(grid.along_x, shift[1])) < _SIGNIFICANT:
         return np.full(2, np.nan)
-    cross[:, 0] /= 2  # the other columns stand for their mirror images too
-    powers = [((1j * along) ** np.arange(3)[:, None]).astype(np.complex64) for along in (grid.along_y, grid.along_x)]
     for _ in range(3):
-        down, across = _phases(grid, shift)
-        by_row = np.einsum("yx,bx->yb", cross, powers[1] * across)
-        d = np.einsum("ay,yb->ab", powers[0] * down, by_row).real.astype(float)  # derivatives, by order in y and x
-        hessian = np.array([[d[2, 0], d[1, 1]], [d[1, 1], d[0, 2]]])
-        if d[2, 0] >= 0 or np.linalg.det(hessian) <= 0:
+        d = _derivatives(cross, grid, shift)
+        determinant = d[2, 0] * d[0, 2] - d[1, 1] ** 2
+        if d[2, 0] >= 0 or determinant <= 0:
             break
-        shift -= np.clip(np.linalg.solve(hessian, [d[1, 0], d[0, 1]]), -0.6, 0.6)
+        step = np.array([d[0, 2] * d[1, 0] - d[1, 1] * d[0, 1], d[2, 0] * d[0, 1] - d[1, 1] * d[1, 0]])
+        shift -= np.minimum(np.maximum(step / determinant, -0.6), 0.6)
     return np.asarray(shift)
+
+
+def _locate(spectrum: Array, target: Array, grid: _Grid) -> Array:
+    cross = spectrum * target.conj() * grid.weight
+    return _refine(cross, fft.irfft2(cross, grid.shape), grid)
+
+
+@kernel
+def _moved(spectrum: Array, grid: _Grid, shift: Array) -> Array:
+    return np.asarray(spectrum * np.outer(_phases(grid.along_y, shift[0]), _phases(grid.along_x, shift[1])))
 
 
 def _register(small: Array, target: Array, grid: _Grid) -> tuple[Array, Array, Array]:
@@ -129,7 +153,7 @@ def make_template(frames: Array) -> Template:
         grid = _grid(frames[0].shape)
         if aligned:
             _, rest, spectrum = _register(small, total, grid)
-        aligned.append(spectrum * np.outer(*_phases(grid, np.nan_to_num(rest))) if aligned else _spectrum(small, grid))
+        aligned.append(_moved(spectrum, grid, np.nan_to_num(rest)) if aligned else _spectrum(small, grid))
         total = total + aligned[-1]
     return Template(smalls, aligned, total)
 

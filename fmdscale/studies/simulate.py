@@ -9,10 +9,12 @@ import numpy as np
 import xarray as xr
 from scipy import ndimage
 
+from fmdscale.cluster.schedulers import own_cores
 from fmdscale.errors import InputError
 from fmdscale.io.lazy import Loader, Region, lazy_images
 from fmdscale.kernels.detector import MAX_CORRELATION, Detector
 from fmdscale.kernels.scenes import SCENES, draw_scene
+from fmdscale.kernels.threads import spread_in_runs
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import Lineage, digest, hex_digest, mix
 from fmdscale.schema import FOV_DIMS, SPECTRUM_DIMS, block_shape, check_frame_size
@@ -46,12 +48,15 @@ class _Experiment:
     def raw(self, sample: str, fov: int, captures: slice) -> Array:
         scene, heading = self.scene(sample, fov), self._generator(sample, fov, "drift").uniform(0, 2 * np.pi)
         frames = np.empty((captures.stop - captures.start, *self.shape), self.detector.dtype)
-        for frame, capture in zip(frames, range(captures.start, captures.stop), strict=True):
+
+        def expose(capture: int) -> None:
             shift = self.drift * capture * np.array([np.sin(heading), np.cos(heading)])
             moved = np.maximum(ndimage.shift(scene, shift, mode="mirror"), 0) if shift.any() else scene
-            frame[...] = self.detector.capture(
+            frames[capture - captures.start] = self.detector.capture(
                 moved * (1 - self.bleaching) ** capture, self._generator(sample, fov, capture)
             )
+
+        spread_in_runs(expose, range(captures.start, captures.stop), scene.size, own_cores())
         return frames
 
 

@@ -6,9 +6,11 @@ import numpy as np
 
 from fmdscale.kernels.jit import inline, kernel
 from fmdscale.kernels.noise_model import NoiseModel
+from fmdscale.kernels.threads import spread
 from fmdscale.kernels.types import Array
 
 _LOG_FACTORIAL = np.array([math.lgamma(k + 1) for k in range(4096)])
+_RUN = 2**16  # pixels that one thread takes at a time
 _DARKEST = 1e-9  # photons
 _NEGLIGIBLE = 22.0  # terms this far under the largest, in log space
 _LEAST_READ_NOISE = 1e-3  # photons; without any, the density is a comb of spikes
@@ -93,7 +95,9 @@ def log_likelihood(frame: Array, reference: Array, noise: NoiseModel) -> float:
     if noise.a == 0:
         return float(-np.mean((noisy - clean) ** 2) / (2 * noise.b) - math.log(2 * math.pi * noise.b) / 2)
     deviation = max(math.sqrt(noise.read_variance), _LEAST_READ_NOISE * noise.a)
-    return float(_evaluate(noisy, clean, noise.a, deviation, noise.offset)[0] / len(noisy))
+    runs = [slice(start, start + _RUN) for start in range(0, len(noisy), _RUN)]
+    totals = spread(lambda run: _evaluate(noisy[run], clean[run], noise.a, deviation, noise.offset)[0], runs)
+    return float(sum(totals) / len(noisy))
 
 
 def _climb(noisy: Array, clean: Array, point: Array, free: int) -> tuple[float, Array]:
