@@ -1,206 +1,185 @@
-"""Each interface beside its floor, the bare kernel plus bare I/O on all cores, on inputs of many shapes.
+"""Each function and command through each interface, beside its floor: the bare kernel plus bare I/O.
 
-    python -m benchmarks.interfaces [denoise|operations|start] [CASE ...]
+    python -m benchmarks.interfaces [--jobs WORD ...] [--inputs WORD ...]
 
-Commands run in this process, so that their start-up, which `start` times, does not hide the rest.
+Commands run in this process, so that their start-up, which `benchmarks.startup` times, does not hide the rest.
 """
 
+import argparse
 import contextlib
 import io
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-import imagecodecs
 import numpy as np
-import tifffile
-import xarray as xr
 from dask.system import CPU_COUNT
 from distributed import Client
 
 import fmdscale as fs
-from benchmarks.common import seconds, show
+from benchmarks.common import show
+from benchmarks.floors import CAMERA, NOISE, SIZES, Input, on_all_cores
 from fmdscale.cli import main
-from fmdscale.kernels import averaging, clipping, metrics, registration, vst
-from fmdscale.kernels.denoisers.bm3d import Bm3d
-from fmdscale.kernels.noise_model import WHITE, NoiseModel
-from fmdscale.schema import block_shape
+from fmdscale.kernels import averaging, checks, clipping, vst
+from fmdscale.kernels.detector import Detector
+from fmdscale.kernels.estimators.likelihood import log_likelihood
+from fmdscale.kernels.scenes import draw_scene
+from fmdscale.schema import is_image
+from fmdscale.studies.report.measuring import MOST_CAPTURES
 from tests.services import Cluster
 
-CASES = {
-    "one 64x64": {"capture": 1, "y": 64, "x": 64},
-    "one 1001x777": {"capture": 1, "y": 1001, "x": 777},
-    "one 2048x2048": {"capture": 1, "y": 2048, "x": 2048},
-    "8 of 2048x2048": {"capture": 8, "y": 2048, "x": 2048},
-    "4 stacks of 50 512x512": {"fov": 4, "capture": 50, "y": 512, "x": 512},
-    "5,000 of 64x64": {"capture": 5000, "y": 64, "x": 64},
-    "z-stack of 100 400x300": {"z": 100, "y": 400, "x": 300},
-    "2,000 files of 128x128": {"capture": 2000, "y": 128, "x": 128},
-}
-NOISE = NoiseModel(2.0, -191.0, 100.0)
-POOL = ThreadPoolExecutor(CPU_COUNT)
+PAIR = NOISE[:2]
 
 
-@cache
-def images(case):
-    sizes = CASES[case]
-    camera = {"gain": 2, "read_noise": 3, "offset": 100, "dtype": "uint16", "photons": 80, "seed": 11}
-    few = fs.simulate(
-        "mitochondria", captures=min(10, np.prod(list(sizes.values())[:-2])), shape=(sizes["y"], sizes["x"]), **camera
-    )
-    return xr.DataArray(np.resize(few.raw.values, tuple(sizes.values())), dims=list(sizes), name="raw")
+class Job(NamedTuple):
+    kernel: float  # seconds
+    function: Callable | None = None  # of the images
+    command: str = ""
+    io: float = 0.0  # seconds, beside reading the source
+    target: str = "out.zarr"
+    reads: bool = True
 
 
-def frames_of(array):
-    return array.values.reshape(-1, *array.shape[-2:])
+def _simulating(data):
+    detector, rng = Detector(2, 3, 100, 0, "uint16"), np.random.default_rng
+    scenes = on_all_cores(lambda _: draw_scene("mitochondria", data.shape, rng(0)), data.stacks)
+    return scenes + data.each_frame(lambda _: detector.capture((data.truth - 100) / 2, rng(0)))
 
 
-def on_all_cores(kernel, frames):
-    """A lone frame counts as shared perfectly."""
-    runs = np.array_split(frames, min(len(frames), CPU_COUNT))
-    return (
-        seconds(lambda: list(POOL.map(lambda run: [kernel(frame) for frame in run], runs)), 2) * len(runs) / CPU_COUNT
-    )
+def jobs(data):
+    """By name, a function that makes each job. Making one times its floor."""
+    truth, out = data.truth, data.folder / "out"
+    mirror = "out" if data.is_files else "out.zarr"
+
+    def images(kernel, function, command=""):
+        return Job(kernel, function, command, data.writing(np.float32, data.is_files), mirror)
+
+    def copy(command, target):
+        return Job(0, None, command, data.writing(np.uint16, target != "out.zarr"), target)
+
+    def simulated(_):
+        count, fovs = len(data.frames) // len(data.stacks), len(data.stacks)
+        return fs.simulate("mitochondria", fovs=fovs, captures=count, shape=data.shape, **CAMERA).raw
+
+    found = {
+        "denoise": lambda: images(data.denoising, fs.denoise, "denoise {source} {target}"),
+        "anscombe": lambda: images(data.each_frame(lambda f: vst.anscombe(f, NOISE)), lambda x: fs.anscombe(x, PAIR)),
+        "inverse_anscombe": lambda: images(
+            data.each_frame(lambda f: vst.inverse_anscombe(f, NOISE)), lambda x: fs.inverse_anscombe(x, PAIR)
+        ),
+        "estimate_noise": lambda: Job(data.calibrating, fs.estimate_noise),
+        "survey, noise": lambda: Job(data.surveying, fs.survey, "noise {source}"),
+        "clipping": lambda: Job(data.each_frame(clipping.clipped_share), fs.clipping),
+        "psnr": lambda: Job(data.scoring("psnr"), lambda x: fs.psnr(x, truth, data_range=255)),
+        "ssim": lambda: Job(data.scoring("ssim"), lambda x: fs.ssim(x, truth, data_range=255)),
+        "check_denoised": lambda: Job(
+            data.each_frame(lambda f: checks.check_frame(f, f, *NOISE[:3])), lambda x: fs.check_denoised(x, x, PAIR)
+        ),
+        "log_likelihood": lambda: Job(
+            data.each_frame(lambda f: log_likelihood(f, truth, NOISE._replace(offset=95.5))),
+            lambda x: fs.log_likelihood(x, truth, PAIR),
+        ),
+        "report": lambda: Job(
+            data.calibrating + (data.surveying - data.calibrating) * min(MOST_CAPTURES / data.captures, 1),
+            lambda x: fs.report(x, out.with_suffix(".html")),
+            "report {source} -o {target}",
+            target="out.html",
+        ),
+        "simulate": lambda: Job(_simulating(data), simulated, io=data.writing(np.uint16, False), reads=False),
+        "save, ingest": lambda: copy("ingest {source} {target}" * data.is_files, "out.zarr")._replace(
+            function=lambda x: x.copy(deep=False)
+        ),
+        "export .ome.tif": lambda: copy("export {source} {target}", "out" if data.is_files else "out.ome.tif"),
+        "export .ome.zarr": lambda: copy("export {source} {target}", "out.zarr")._replace(target="out.ome.zarr"),
+        "info": lambda: Job(0, None, "info {source}"),
+    }
+    if not data.is_files:
+        found["verify"] = lambda: Job(0, None, "verify {source}")
+    if data.captures > 4:
+        found |= {
+            # The command also measures drift, to say whether it blurs the mean.
+            "average": lambda: images(
+                data.each_frame(lambda _: averaging.mean_frame(data.frames[:4])), lambda x: fs.average(x, 4)
+            ),
+            "average, with its drift check": lambda: images(
+                data.each_frame(lambda _: averaging.mean_frame(data.frames[:4])) + data.registering,
+                None,
+                "average {source} {target} -n 4",
+            ),
+            "ground_truth": lambda: Job(data.summing, fs.ground_truth),
+            "drift": lambda: Job(data.registering, fs.drift),
+            "benchmark": lambda: Job(
+                sum([data.denoising, 2 * data.calibrating, data.summing, data.registering])
+                + sum(map(data.scoring, ["psnr", "ssim"])),
+                lambda x: fs.benchmark(x, ["bm3d"], levels=[1], protocol="stack", fov=None),
+                "benchmark {source} --methods bm3d --levels 1 --protocol stack --fov all --checkpoint {target}",
+                target="out.jsonl",
+            ),
+        }
+    return found
 
 
-def bare_bm3d(frame):
-    tile = (
-        np.pad(frame, [(0, -size % 16) for size in frame.shape], "symmetric")
-        if any(size % 16 for size in frame.shape)
-        else frame
-    )
-    return vst.inverse_anscombe(Bm3d().denoise(vst.anscombe(tile, NOISE), WHITE), NOISE)
-
-
-def bare_io(array, folder, as_files):
-    """Decoding each frame, and encoding and writing one as floats."""
-    packed = imagecodecs.blosc_encode(frames_of(array)[0], 1, compressor="zstd", shuffle=1, numthreads=1)
-    result, names = bare_bm3d(frames_of(array)[0]), iter(range(10**9))
-
-    with open(folder / "bare", "wb") as file:
-
-        def one(frame):
-            if as_files:
-                tifffile.imread(folder / "files/t0.tif")
-                return tifffile.imwrite(folder / f"bare{next(names)}.tif", result)
-            imagecodecs.blosc_decode(packed, numthreads=1)
-            return file.write(imagecodecs.blosc_encode(result, 1, compressor="lz4", shuffle=1, numthreads=1))
-
-        return on_all_cores(one, frames_of(array))
-
-
-def writing(action, target):
-    """The better of two runs, without clearing the target."""
+def best_time(action, target):
+    """The better of two runs after the first, without clearing the target."""
     times = []
-    for _ in range(2):
+    for _ in range(3):
         start = time.perf_counter()
-        with contextlib.redirect_stderr(io.StringIO()):
+        with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
             action()
         times.append(time.perf_counter() - start)
-        shutil.rmtree(target)
-    return min(times)
+        shutil.rmtree(target) if target.is_dir() else target.unlink(missing_ok=True)
+    return min(times[1:])
 
 
-def against(time_taken, floor):
-    return f"{time_taken:.2f} s, {time_taken / floor:.2f}x"
+def time_job(job, data, address):
+    """By interface: seconds, and the floor."""
+    target, floor = data.folder / job.target, job.kernel + job.io + job.reads * data.reading
+    command = [word.format(source=data.source, target=target) for word in job.command.split()]
 
-
-def denoise_row(case, folder, address):
-    array, as_files = images(case), "files" in case
-    source, target = (folder / "files", folder / "clean") if as_files else (folder / "raw.zarr", folder / "clean.zarr")
-    if as_files:
-        source.mkdir()
-        for i, frame in enumerate(frames_of(array)):
-            tifffile.imwrite(source / f"t{i}.tif", frame)
-    else:
-        fs.save(array, source)
-    kernel = on_all_cores(bare_bm3d, frames_of(array))
-    floor, command = kernel + bare_io(array, folder, as_files), ["denoise", str(source), str(target)]
+    def computed(result):
+        return result.compute() if hasattr(result, "compute") else result
 
     def lazy():
-        fs.save(fs.denoise(fs.open_archive(source).raw), target)
+        result = job.function(fs.open_archive(data.source).raw if job.reads else None)
+        return fs.save(result, target) if is_image(getattr(result, "dims", ())) else computed(result)
 
-    row = {
-        "input": case,
-        "kernel, s": kernel,
-        "with I/O, s": floor,
-        "numpy": against(seconds(lambda: fs.denoise(array), 2), kernel),
-    }
-    row |= {
-        "lazy": against(writing(lazy, target), floor),
-        "command": against(writing(lambda: main(command), target), floor),
-    }
+    found = {}
+    if job.function:
+        found["numpy"] = best_time(lambda: computed(job.function(data.array)), target), job.kernel
+        found["lazy"] = best_time(lazy, target), floor
+    if command:
+        found["command"] = best_time(lambda: main(command), target), floor
     with Client(address):
-        return row | {"cluster": against(writing(lazy, target), floor)}
+        found["cluster"] = best_time(lazy if job.function else lambda: main(command), target), floor
+    return {interface: pair for interface, pair in found.items() if pair[1]}
 
 
-def denoise(cases):
+def _chosen(names, words):
+    return [name for name in names if any(word in name for word in words)]
+
+
+def run(job_words, input_words):
     rows = []
     with tempfile.TemporaryDirectory() as home, Cluster(home) as cluster:
         for _ in range(CPU_COUNT):
             cluster.add_worker()
-        for case in cases:
+        for case in _chosen(SIZES, input_words):
             with tempfile.TemporaryDirectory() as folder:
-                rows.append(denoise_row(case, Path(folder), cluster.address))
-    show(f"Denoising with calibration, on {CPU_COUNT} cores; the cluster has a one-thread worker for each", rows)
-
-
-def operations(cases):
-    rows = []
-    for case in cases:
-        array = images(case).astype(np.float32)
-        frames, first = frames_of(array), array[(0,) * (array.ndim - 2)]
-        template, reference = registration.make_template(frames[:4]), first.values
-        pairs = {
-            "anscombe": (lambda x: fs.anscombe(x, NOISE[:2]), lambda f: vst.anscombe(f, NOISE)),
-            "psnr": (lambda x, r=first: fs.psnr(x, r, data_range=255), lambda f, r=reference: metrics.psnr(f, r, 255)),
-            "ssim": (lambda x, r=first: fs.ssim(x, r, data_range=255), lambda f, r=reference: metrics.ssim(f, r, 255)),
-            "clipping": (fs.clipping, clipping.clipped_share),
-            "drift": (fs.drift, lambda f, t=template: registration.find_shift(f, t)),
-            "average": (lambda x: fs.average(x, 4), lambda f, s=frames[:4]: averaging.mean_frame(s)),
-        }
-        row = {"input": case}
-        for name, (function, kernel) in pairs.items():
-            row[name] = ""
-            if name not in ("drift", "average") or array.sizes.get("capture", 1) > 4:
-                slower = max(
-                    seconds(lambda x=x, f=function: f(x).compute(), 1)
-                    for x in (array, array.chunk(block_shape(array.sizes)))
-                )
-                row[name] = against(slower, on_all_cores(kernel, frames))
-        rows.append(row)
-    show("The slower of numpy and lazy input", rows)
-
-
-def start(cases):
-    with tempfile.TemporaryDirectory() as folder:
-        tifffile.imwrite(f"{folder}/one.tif", frames_of(images("4 stacks of 50 512x512"))[0])
-        commands = {
-            "import dask.array, xarray, zarr, numba": ["-c", "import dask.array, xarray, zarr, numba"],
-            "fmdscale --help": ["-m", "fmdscale", "--help"],
-            "fmdscale denoise, one 512x512 TIFF": ["-m", "fmdscale", "denoise", "one.tif", "out.tif", "--overwrite"],
-        }
-        times = {
-            name: seconds(
-                lambda c=command: subprocess.run([sys.executable, *c], cwd=folder, check=True, capture_output=True)
-            )
-            for name, command in commands.items()
-        }
-    show(
-        "Start-up",
-        [
-            {"": name, "s": value, "over the imports": value / next(iter(times.values()))}
-            for name, value in times.items()
-        ],
-    )
+                makers = jobs(data := Input(case, Path(folder)))
+                for name in _chosen(makers, job_words):
+                    row = {"input": case, "job": name} | dict.fromkeys(["numpy", "lazy", "command", "cluster"], "")
+                    for interface, (taken, floor) in time_job(makers[name](), data, cluster.address).items():
+                        row[interface] = f"{taken:.2f}, {taken / floor:.2f}x" + " !" * (taken > max(1, 1.5 * floor))
+                    rows.append(row)
+    show(f"Seconds on {CPU_COUNT} cores, and the ratio to the floor. ! marks over a second and over 1.5x", rows)
 
 
 if __name__ == "__main__":
-    chosen = [case for case in CASES if any(word in case for word in sys.argv[2:] or [""])]
-    for part in sys.argv[1:2] or ["denoise", "operations", "start"]:
-        {"denoise": denoise, "operations": operations, "start": start}[part](chosen)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", nargs="+", default=[""])
+    parser.add_argument("--inputs", nargs="+", default=[""])
+    options = parser.parse_args()
+    run(options.jobs, options.inputs)
