@@ -88,6 +88,16 @@ def stack_length(present: Array) -> int:
     return int(np.flatnonzero(present).max(initial=-1)) + 1
 
 
+@kernel
+def _finite_mean(frame: Floats) -> float:
+    sums, counts = np.zeros(frame.shape[1]), np.zeros(frame.shape[1])
+    for y in range(len(frame)):
+        for x in range(frame.shape[1]):
+            known = np.isfinite(frame[y, x])
+            sums[x] += frame[y, x] if known else np.float32(0)
+            counts[x] += known
+    return float(sums.sum() / counts.sum())
+
+
 def finite_mean(frame: Array) -> float:
-    known = np.isfinite(frame)
-    return float(frame.mean(dtype=np.float64, where=known)) if known.any() else np.nan
+    return _finite_mean(as_floats(frame))

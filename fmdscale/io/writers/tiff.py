@@ -1,11 +1,12 @@
 """ImageJ hyperstacks and OME-TIFF. Both are laid out first, and then filled frame by frame in any order."""
 
+import io
 import json
 import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -20,6 +21,7 @@ _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _OME_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
 _CLASSIC_LIMIT = 2**32 - 2**25
 _BYTES_PER_PAGE = 512  # its tags and its label
+_MOST_PIXELS_IN_MEMORY = 2**18
 _RECORD_PREFIX = f"{RECORD_KEY} = "
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -98,7 +100,7 @@ def _resolution(header: Header, ome: bool) -> dict[str, Any]:
     return {"resolution": (scale / header.pixel_width, scale / header.pixel_height), "resolutionunit": unit}
 
 
-def _lay_out(path: Path, stacks: Sequence[Hyperstack], record: Record, ome: bool) -> list[int]:
+def _lay_out(file: IO[bytes], stacks: Sequence[Hyperstack], record: Record, ome: bool) -> list[int]:
     """Write all but the pixels, and give the offset of each stack's."""
     text = _RECORD_PREFIX + json.dumps(record, allow_nan=False)
     types = [tiff_type(stack.header, ome) for stack in stacks]
@@ -108,7 +110,7 @@ def _lay_out(path: Path, stacks: Sequence[Hyperstack], record: Record, ome: bool
     )
     large = size > _CLASSIC_LIMIT
     offsets: list[int] = []
-    with tifffile.TiffWriter(path, byteorder="<", bigtiff=large and ome, imagej=not ome, ome=ome) as writer:
+    with tifffile.TiffWriter(file, byteorder="<", bigtiff=large and ome, imagej=not ome, ome=ome) as writer:
         for stack, dtype in zip(stacks, types, strict=True):
             metadata = (_ome_metadata if ome else _imagej_metadata)(stack, "" if offsets else text)
             place = writer.write(
@@ -125,14 +127,22 @@ def _lay_out(path: Path, stacks: Sequence[Hyperstack], record: Record, ome: bool
     return offsets
 
 
-def write_tiff(path: Path, stacks: Sequence[Hyperstack], record: Record, ome: bool) -> None:
-    offsets = _lay_out(path, stacks, record, ome)
-    with path.open("r+b") as file:
-        for stack, offset in zip(stacks, offsets, strict=True):
-            dtype = tiff_type(stack.header, ome)
-            for place, frame in stack.frames:
-                file.seek(offset + int(np.ravel_multi_index(place, stack.shape[:3])) * frame.size * dtype.itemsize)
-                file.write(np.ascontiguousarray(frame, dtype).data)
+def _write(file: IO[bytes], stacks: Sequence[Hyperstack], record: Record, ome: bool) -> None:
+    for stack, offset in zip(stacks, _lay_out(file, stacks, record, ome), strict=True):
+        dtype = tiff_type(stack.header, ome)
+        for place, frame in stack.frames:
+            file.seek(offset + int(np.ravel_multi_index(place, stack.shape[:3])) * frame.size * dtype.itemsize)
+            file.write(np.ascontiguousarray(frame, dtype).data)
+
+
+def write_tiff(path: Path, stacks: Sequence[Hyperstack], record: Record, ome: bool) -> int:
+    """Gives the file's size. A small one is made in memory: at each seek on a disk, threads would trade the GIL."""
+    if sum(math.prod(stack.shape) for stack in stacks) <= _MOST_PIXELS_IN_MEMORY:
+        _write(content := io.BytesIO(), stacks, record, ome)
+        return path.write_bytes(content.getbuffer())
+    with path.open("wb") as file:
+        _write(file, stacks, record, ome)
+        return file.seek(0, io.SEEK_END)
 
 
 def read_record(location: Location) -> Record | None:

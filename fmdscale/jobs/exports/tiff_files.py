@@ -78,10 +78,9 @@ class TiffPacker:
         path = Path(
             self.work.url if self.work.is_local else tempfile.gettempdir(), f"{self.stamp}-{uuid.uuid4().hex}.partial"
         )
+        write = partial(write_tiff, path, stacks, {"stamp": self.stamp, **record_of(parts)}, is_ome(file.location.name))
         try:
-            record = {"stamp": self.stamp, **record_of(parts)}
-            Location(path.as_posix()).attempt(partial(write_tiff, path, stacks, record, is_ome(file.location.name)))
-            size = path.stat().st_size
+            size = Location(path.as_posix()).attempt(write)
             self._publish(path, file.location)
             return size
         finally:
