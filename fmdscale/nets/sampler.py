@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from fmdscale.kernels.noise_model import NoiseModel
-from fmdscale.kernels.types import Array
+from fmdscale.kernels.types import Array, as_floats
 from fmdscale.nets.fmdnet import NoiseBatch
 from fmdscale.nets.settings import Settings
 
@@ -62,10 +62,10 @@ class Stack:
     def read(cls, block: Block, device: torch.device) -> "Stack":
         frames = block.load()
         signals = frames.mean(axis=(1, 2), dtype=np.float64) - block.noise.offset
-        on_device = torch.tensor(
-            frames if frames.dtype == np.uint8 else frames.astype(np.float32, copy=False), device=device
-        )
-        return cls(on_device, on_device.sum(0, dtype=torch.float32), signals, block.noise)
+        # Torch's arithmetic would start a second team of threads in the reader, and then both teams wait badly.
+        frames = frames if frames.dtype == np.uint8 else as_floats(frames)
+        pixels, total = (torch.from_numpy(part).to(device) for part in (frames, frames.sum(0, dtype=np.float32)))
+        return cls(pixels, total, signals, block.noise)
 
     def _sum(self, first: int, count: int, window: tuple[slice, slice]) -> tuple[Tensor, float]:
         """Of ``count`` captures from ``first`` on, wrapping at the end: pixels and signal."""
