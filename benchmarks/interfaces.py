@@ -16,22 +16,31 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from dask.system import CPU_COUNT
 from distributed import Client
 
 import fmdscale as fs
-from benchmarks.common import show
+from benchmarks.common import seconds, show
 from benchmarks.floors import CAMERA, NOISE, SIZES, Input, on_all_cores
 from fmdscale.cli import main
+from fmdscale.io.location import Location
+from fmdscale.jobs.run_folder import RunFolder
 from fmdscale.kernels import averaging, checks, clipping, vst
+from fmdscale.kernels.denoisers.ksvd import learn_dictionary
+from fmdscale.kernels.denoisers.patches import sample_patches
 from fmdscale.kernels.detector import Detector
 from fmdscale.kernels.estimators.likelihood import log_likelihood
 from fmdscale.kernels.scenes import draw_scene
+from fmdscale.nets.sampler import Block
+from fmdscale.nets.settings import choose_settings
+from fmdscale.nets.training import Trainer, TrainingData
 from fmdscale.schema import is_image
 from fmdscale.studies.report.measuring import MOST_CAPTURES
 from tests.services import Cluster
 
 PAIR = NOISE[:2]
+STEPS = 500
 
 
 class Job(NamedTuple):
@@ -47,6 +56,26 @@ def _simulating(data):
     detector, rng = Detector(2, 3, 100, 0, "uint16"), np.random.default_rng
     scenes = on_all_cores(lambda _: draw_scene("mitochondria", data.shape, rng(0)), data.stacks)
     return scenes + data.each_frame(lambda _: detector.capture((data.truth - 100) / 2, rng(0)))
+
+
+def _learning(data):
+    clean = vst.anscombe(data.truth, NOISE)
+    patches = sample_patches(clean, 200_000, np.random.default_rng(0))
+    frames = data.denoising * len(data.stacks) / len(data.frames)
+    return data.calibrating + frames + seconds(lambda: learn_dictionary(patches, 20), 1)
+
+
+def _training(data):
+    """Steps on a batch that is ready."""
+    settings, block = choose_settings("fmdnet", "default", False), Block(lambda: data.frames[:8], NOISE, 1)
+    trainer = Trainer(
+        settings,
+        TrainingData([block], [], None, None),
+        RunFolder(Location.of(data.folder / "bare run")),
+        torch.device("cpu"),
+    )
+    batch = trainer.sampler.batch(0, range(settings.batch))
+    return data.calibrating + data.registering + STEPS * seconds(lambda: trainer.train_on(batch, 0), 20)
 
 
 def jobs(data):
@@ -98,6 +127,16 @@ def jobs(data):
     }
     if not data.is_files:
         found["verify"] = lambda: Job(0, None, "verify {source}")
+    if len(data.stacks) > 1:  # their work hardly depends on the input, so one is enough
+        found["learn_prior"] = lambda: Job(
+            _learning(data), lambda x: fs.learn_prior(x, "ksvd-global", out), target="out"
+        )
+        found["train"] = lambda: Job(
+            _training(data),
+            lambda x: fs.train(x, out, steps=STEPS, device="cpu"),
+            f"train {{source}} {{target}} --steps {STEPS} --device cpu",
+            target="out",
+        )
     if data.captures > 4:
         found |= {
             # The command also measures drift, to say whether it blurs the mean.

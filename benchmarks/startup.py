@@ -17,6 +17,7 @@ COMMANDS = {
     "import dask.array, xarray, zarr, numba": ["-c", "import dask.array, xarray, zarr, numba"],
     "fmdscale --help": ["-m", "fmdscale", "--help"],
     "fmdscale denoise, one 512x512 TIFF": ["-m", "fmdscale", "denoise", "one.tif", "out.tif", "--overwrite"],
+    "fmdscale demo": ["-m", "fmdscale", "demo"],
 }
 
 with tempfile.TemporaryDirectory() as folder:

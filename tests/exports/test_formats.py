@@ -32,6 +32,13 @@ def test_every_pixel_keeps_its_place(tmp_path_factory, blocks_of, suffix, shape,
     np.testing.assert_array_equal(read_tczyx(path), values)
 
 
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_frames_of_several_tiles_keep_every_pixel_too(tmp_path, suffix):
+    values = pixels(2, 1, 1, 1025, 1027)
+    fs.save(hyperstack(values), tmp_path / f"out{suffix}")
+    np.testing.assert_array_equal(read_tczyx(tmp_path / f"out{suffix}"), values)
+
+
 def test_imagej_gets_the_scale_and_channel_names(tmp_path):
     fs.save(hyperstack(pixels(3, 4, 2, 5, 6), AWKWARD), tmp_path / "out.tif")
     with tifffile.TiffFile(tmp_path / "out.tif") as tiff:
