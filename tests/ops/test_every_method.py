@@ -104,7 +104,9 @@ def test_blank_frames_stay_as_they_are(method, value):
     own_methods_only(method)
     blank = np.full((2, 24, 24), value, np.float32)
     np.testing.assert_array_equal(denoise(blank, method), blank)
-    np.testing.assert_allclose(denoise(blank, method, noise=(2, 4)), blank, rtol=1e-3, atol=1)
+    np.testing.assert_allclose(
+        denoise(blank, method, noise=(2, 4)), blank, rtol=1e-3, atol=1 if method[0] == "fmdnet" else 0.3
+    )
 
 
 def test_holes_stay_where_they_are_and_do_not_spread(method):
