@@ -104,6 +104,10 @@ class Input:
         return on_all_cores(lambda stack: fit_noise([measure_noise(stack[picks], "auto")]), self.stacks)
 
     @cached_property
+    def means_of_four(self):
+        return self.each_frame(lambda _: averaging.mean_frame(self.frames[:4]))
+
+    @cached_property
     def summing(self):
         return on_all_cores(averaging.mean_frame, self.stacks[:, 0])
 

@@ -26,7 +26,7 @@ from benchmarks.floors import CAMERA, NOISE, SIZES, Input, on_all_cores
 from fmdscale.cli import main
 from fmdscale.io.location import Location
 from fmdscale.jobs.run_folder import RunFolder
-from fmdscale.kernels import averaging, checks, clipping, vst
+from fmdscale.kernels import checks, clipping, vst
 from fmdscale.kernels.denoisers.ksvd import learn_dictionary
 from fmdscale.kernels.denoisers.patches import sample_patches
 from fmdscale.kernels.detector import Detector
@@ -139,14 +139,10 @@ def jobs(data):
         )
     if data.captures > 4:
         found |= {
+            "average": lambda: images(data.means_of_four, lambda x: fs.average(x, 4)),
             # The command also measures drift, to say whether it blurs the mean.
-            "average": lambda: images(
-                data.each_frame(lambda _: averaging.mean_frame(data.frames[:4])), lambda x: fs.average(x, 4)
-            ),
             "average, with its drift check": lambda: images(
-                data.each_frame(lambda _: averaging.mean_frame(data.frames[:4])) + data.registering,
-                None,
-                "average {source} {target} -n 4",
+                data.means_of_four + data.registering, None, "average {source} {target} -n 4"
             ),
             "ground_truth": lambda: Job(data.summing, fs.ground_truth),
             "drift": lambda: Job(data.registering, fs.drift),

@@ -64,11 +64,13 @@ class ClusterRunner:
 
     def _suggested_workers(self, batch: Batch) -> dict[Any, str]:
         """A few tasks that wait for one calibration would all go where that ran, and be stolen only seconds later."""
+        waiting = [unit.key for unit in batch.units if unit.key in batch.outputs and unit.inputs]
+        if len(waiting) < 2 or batch.persisted or self.on_gpu:
+            return {}
         threads = self.client.nthreads()
         slots = [address for _, address in sorted((i, address) for address in threads for i in range(threads[address]))]
-        waiting = [unit.key for unit in batch.units if unit.key in batch.outputs and unit.inputs]
-        is_few = 1 < len(waiting) <= 2 * len(slots)  # dask deals out more than that by itself
-        return dict(zip(waiting, itertools.cycle(slots))) if is_few and not (batch.persisted or self.on_gpu) else {}
+        is_few = len(waiting) <= 2 * len(slots)  # dask deals out more than that by itself
+        return dict(zip(waiting, itertools.cycle(slots))) if is_few else {}
 
     def _submit(self, batch: Batch) -> None:
         futures, suggested = dict(batch.persisted), self._suggested_workers(batch)

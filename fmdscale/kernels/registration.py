@@ -153,7 +153,9 @@ def make_template(frames: Array) -> Template:
         grid = _grid(frames[0].shape)
         if aligned:
             _, rest, spectrum = _register(small, total, grid)
-        aligned.append(_moved(spectrum, grid, np.nan_to_num(rest)) if aligned else _spectrum(small, grid))
+            aligned.append(_moved(spectrum, grid, np.nan_to_num(rest)))
+        else:
+            aligned.append(_spectrum(small, grid))
         total = total + aligned[-1]
     return Template(smalls, aligned, total)
 

@@ -35,8 +35,8 @@ def template_of(path: str) -> str:
 
 def _as_decimals_differ(names: Sequence[str]) -> bool:
     """``t0.5`` follows ``t0.25``, but ``run1.5`` may come before ``run1.25``."""
-    decimals = {name: list(map(float, _DECIMAL.findall(name))) for name in names}
-    return sorted(names, key=lambda name: (decimals[name], numbers_in(name))) != sorted(names, key=numbers_in)
+    decimals = [list(map(float, _DECIMAL.findall(name))) for name in sorted(names, key=numbers_in)]
+    return decimals != sorted(decimals)
 
 
 def running_numbers(names: Sequence[str], folder: object) -> list[int]:

@@ -4,7 +4,6 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from functools import partial
 from operator import call
 from typing import Any, NamedTuple
@@ -16,8 +15,6 @@ from fmdscale.errors import InputError
 from fmdscale.io.lazy import Loader
 from fmdscale.io.sources.file import SourceFile, reading
 from fmdscale.io.sources.formats import is_tiff
-from fmdscale.io.sources.formats.tiff_file import open_tiff
-from fmdscale.io.sources.formats.tiff_twins import read_twin
 from fmdscale.io.sources.headers import Header, read_header
 from fmdscale.io.sources.series import Series
 from fmdscale.kernels.threads import spread_in_runs
@@ -57,15 +54,25 @@ def _load(name: str, loader: Loader, shape: tuple[int, ...], dtype: np.dtype[Any
         return np.asarray(frames, dtype).reshape(shape)
 
 
+def _load_checked(file: SourceFile, axes: str | None, expected: str, channel: str) -> Array:
+    header = read_header(file, axes)
+    found = header.series[0].format if header.is_frame else "not a single frame"
+    if found != expected:
+        raise _misfit(file, found, expected)
+    return Part(header).loader(channel, _ONE, _ONE)()
+
+
 def _load_presumed(file: SourceFile, model: SourceFile, axes: str | None, expected: str, channel: str) -> Array:
-    if is_tiff(file.path) and (frame := read_twin(file, model)) is not None:
+    if not is_tiff(file.path):
+        return _load_checked(file, axes, expected, channel)
+    # Imported here, as every reader is, so that opening an archive does not wait for tifffile.
+    from fmdscale.io.sources.formats.tiff_file import open_tiff
+    from fmdscale.io.sources.formats.tiff_twins import read_twin
+
+    if (frame := read_twin(file, model)) is not None:
         return frame[None, None]
-    with open_tiff(file) if is_tiff(file.path) else nullcontext():  # so that it is parsed once
-        header = read_header(file, axes)
-        found = header.series[0].format if header.is_frame else "not a single frame"
-        if found != expected:
-            raise _misfit(file, found, expected)
-        return Part(header).loader(channel, _ONE, _ONE)()
+    with open_tiff(file):  # so that it is parsed once
+        return _load_checked(file, axes, expected, channel)
 
 
 def _misfit(file: SourceFile, found: str, expected: str) -> InputError:
@@ -107,7 +114,8 @@ class Stack:
             for i in columns
         }
         loaders = [[row[i].loader(self.channel, planes, span) for i, span in spans.items()] for row in rows]
-        return partial(_join, loaders, math.prod(self.series.frame))
+        frames_each = (planes.stop - planes.start) * (captures.stop - captures.start) // len(spans)
+        return partial(_join, loaders, frames_each * math.prod(self.series.frame))
 
 
 def stacks_of(*rows: Sequence[Part]) -> dict[str, Stack]:
