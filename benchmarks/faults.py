@@ -23,7 +23,7 @@ from distributed import Client
 
 import fmdscale as fs
 from benchmarks.archives import make_archive, run, start
-from fmdscale.io.location import Location, is_temporary
+from fmdscale.io.storage.location import Location, is_temporary
 from tests.services import Cluster, s3_server, wait_until
 
 app = App(help=__doc__, help_format="plaintext")

@@ -12,12 +12,13 @@ from dask.system import CPU_COUNT
 
 import fmdscale as fs
 from benchmarks.common import seconds
-from fmdscale.kernels import averaging, clipping, metrics, registration, vst
-from fmdscale.kernels.denoisers.bm3d import Bm3d
+from fmdscale.kernels import averaging, clipping, metrics, registration
 from fmdscale.kernels.estimators.blind import measure_noise
 from fmdscale.kernels.estimators.fitting import fit_noise
-from fmdscale.kernels.estimators.sampling import sampled_captures, sampled_planes, sampled_rows
-from fmdscale.kernels.noise_model import WHITE, NoiseModel
+from fmdscale.kernels.estimators.subset import sampled_captures, sampled_planes, sampled_rows
+from fmdscale.kernels.methods.bm3d import Bm3d
+from fmdscale.kernels.noise import vst
+from fmdscale.kernels.noise.model import WHITE, NoiseModel
 
 SIZES = {
     "one 64x64": {"capture": 1, "y": 64, "x": 64},

@@ -24,19 +24,21 @@ import fmdscale as fs
 from benchmarks.common import seconds, show
 from benchmarks.floors import CAMERA, NOISE, SIZES, Input, on_all_cores
 from fmdscale.cli import main
-from fmdscale.io.location import Location
-from fmdscale.jobs.run_folder import RunFolder
-from fmdscale.kernels import checks, clipping, vst
-from fmdscale.kernels.denoisers.ksvd import learn_dictionary
-from fmdscale.kernels.denoisers.patches import sample_patches
-from fmdscale.kernels.detector import Detector
+from fmdscale.io.storage.location import Location
+from fmdscale.kernels import clipping
+from fmdscale.kernels.denoise import checks
 from fmdscale.kernels.estimators.likelihood import log_likelihood
-from fmdscale.kernels.scenes import draw_scene
+from fmdscale.kernels.methods.ksvd import learn_dictionary
+from fmdscale.kernels.methods.patches import sample_patches
+from fmdscale.kernels.noise import vst
+from fmdscale.kernels.simulation.detector import Detector
+from fmdscale.kernels.simulation.scenes import draw_scene
 from fmdscale.nets.sampler import Block
 from fmdscale.nets.settings import choose_settings
 from fmdscale.nets.training import Trainer, TrainingData
 from fmdscale.schema import is_image
 from fmdscale.studies.report.measuring import MOST_CAPTURES
+from fmdscale.training.run_folder import RunFolder
 from tests.services import Cluster
 
 PAIR = NOISE[:2]

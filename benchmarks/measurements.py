@@ -12,7 +12,7 @@ from skimage.registration import phase_cross_correlation
 
 import fmdscale as fs
 from benchmarks.common import data, seconds, show
-from fmdscale.kernels.scenes import SCENES, draw_scene
+from fmdscale.kernels.simulation.scenes import SCENES, draw_scene
 
 
 def their_drift(frames):

@@ -14,12 +14,12 @@ import torch
 
 import fmdscale as fs
 from benchmarks.common import data, seconds, show
-from fmdscale.io.location import Location
-from fmdscale.jobs.run_folder import RunFolder
-from fmdscale.jobs.training_data import split_data
+from fmdscale.io.storage.location import Location
 from fmdscale.nets.settings import choose_settings
 from fmdscale.nets.training import Trainer, TrainingData
 from fmdscale.nets.weights import decode_weights
+from fmdscale.training.data import split_data
+from fmdscale.training.run_folder import RunFolder
 
 device = torch.device(sys.argv[1] if sys.argv[1:] else "cpu")
 on_gpu = device.type == "cuda"

@@ -6,11 +6,6 @@ from .errors import InputError as InputError
 from .errors import StoreError as StoreError
 from .io.opening import open_archive as open_archive
 from .io.opening import open_groups as open_groups
-from .jobs.ingest import ingest as ingest
-from .jobs.learn_prior import learn_prior as learn_prior
-from .jobs.save import save as save
-from .jobs.train import train as train
-from .jobs.verify import verify as verify
 from .ops.averaging import average as average
 from .ops.averaging import ground_truth as ground_truth
 from .ops.checking import check_denoised as check_denoised
@@ -25,9 +20,14 @@ from .ops.motion import drift as drift
 from .ops.noise import estimate_noise as estimate_noise
 from .ops.vst import anscombe as anscombe
 from .ops.vst import inverse_anscombe as inverse_anscombe
+from .saving.ingest import ingest as ingest
+from .saving.save import save as save
+from .saving.verify import verify as verify
 from .studies.benchmark import benchmark as benchmark
 from .studies.report import report as report
 from .studies.simulate import simulate as simulate
 from .studies.survey import survey as survey
+from .training.learn_prior import learn_prior as learn_prior
+from .training.train import train as train
 
 __version__: str

@@ -3,7 +3,7 @@
 import xarray as xr
 
 import fmdscale as fs
-from fmdscale.jobs.summary import captures_of
+from fmdscale.datasets import captures_of
 
 
 def first_dataset(source: str) -> xr.Dataset:

@@ -15,8 +15,8 @@ sys.path.insert(0, str(Path(__file__).parent / "networks"))
 
 from scenes import Dice, load_scenes, random_scenes
 
-from fmdscale.jobs.learn_prior import write_prior
-from fmdscale.kernels.denoisers.patches import sample_patches
+from fmdscale.kernels.methods.patches import sample_patches
+from fmdscale.training.learn_prior import write_prior
 
 data, folder = sys.argv[1:]
 torch.manual_seed(0)

@@ -15,7 +15,7 @@ from skimage.io import imread
 
 import fmdscale as fs
 from fmdscale.cli.options import Reading, Running
-from fmdscale.jobs.selection import select
+from fmdscale.ops.selection import select
 
 MOVIE = {"axes": "TYX"}
 CAMERA = {"shape": (96, 96), "captures": 6, "photons": 50, "gain": 2, "read_noise": 2, "offset": 100, "dtype": "uint16"}

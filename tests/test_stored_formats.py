@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import fmdscale as fs
-from fmdscale.jobs.calibration_file import read_calibration
+from fmdscale.saving.calibration_file import read_calibration
 
 FORMAT_1 = Path(__file__).parent / "fixtures/format-1"
 EXPECTED = np.load(FORMAT_1 / "expected.npz")

@@ -67,6 +67,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
         sys.exit(141)
     except OSError as error:
-        from fmdscale.io.location import redact
+        from fmdscale.io.storage.location import redact
 
         sys.exit(f"fmdscale: {redact(error)}")

@@ -16,11 +16,11 @@ _NOTICEABLE_DRIFT = 0.5  # pixels
 def _mention_drift(images: "xr.DataArray") -> None:
     import numpy as np
 
-    from fmdscale.io.manifest import StackNames
-    from fmdscale.jobs.collect import collect
-    from fmdscale.jobs.summary import captures_of
-    from fmdscale.jobs.wording import list_briefly
+    from fmdscale.datasets import captures_of
+    from fmdscale.io.archive.manifest import StackNames
+    from fmdscale.messages import list_briefly
     from fmdscale.ops.motion import drift
+    from fmdscale.saving.collect import collect
 
     wanted = captures_of(images) > 1
     shifts = collect(drift(images).to_dataset(), wanted, "Measuring drift")[0]["drift"].transpose(*wanted.dims, ...)
@@ -54,8 +54,8 @@ def average(
         mode: With -n: centered (the default), circular (as in FMD) or bin.
         align: Undo drift first, in whole pixels.
     """
-    from fmdscale.jobs.summary import captures_of, main_images
-    from fmdscale.jobs.wording import plural
+    from fmdscale.datasets import captures_of, main_images
+    from fmdscale.messages import plural
     from fmdscale.ops import averaging
 
     if mode is not None and n is None:

@@ -8,13 +8,13 @@ from fmdscale.errors import InputError
 if TYPE_CHECKING:
     import xarray as xr
 
-    from fmdscale.jobs.outcome import Outcome
+    from fmdscale.saving.outcome import Outcome
 
 
 def _noise_model(noise: str, dataset: "xr.Dataset", pooling: Pooling) -> "xr.Dataset":
-    from fmdscale.jobs.calibration_file import read_calibration
-    from fmdscale.jobs.summary import main_images
+    from fmdscale.datasets import main_images
     from fmdscale.ops.noise_input import pair_as_model
+    from fmdscale.saving.calibration_file import read_calibration
     from fmdscale.studies.survey import noise_of
 
     images = main_images(dataset)
@@ -27,7 +27,7 @@ def _noise_model(noise: str, dataset: "xr.Dataset", pooling: Pooling) -> "xr.Dat
 
 
 def _summarise_checks(outcome: "Outcome") -> None:
-    from fmdscale.jobs.wording import list_briefly, plural
+    from fmdscale.messages import list_briefly, plural
     from fmdscale.studies.self_check import concerns
 
     lines = [
@@ -64,7 +64,7 @@ def denoise(
         noise: An estimator (auto, stack, single, foi), the numbers A,B, or a .json file from `fmdscale noise -o`.
         weights: For a network: its weights file.
     """
-    from fmdscale.jobs.summary import main_images
+    from fmdscale.datasets import main_images
     from fmdscale.ops.methods import options_of
     from fmdscale.studies.self_check import checked_result
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def _chosen(dataset: "xr.Dataset", variable: str | None, layout: str) -> "xr.Dataset":
-    from fmdscale.jobs.summary import main_images
+    from fmdscale.datasets import main_images
     from fmdscale.schema import image_names
 
     names = image_names(dataset)
@@ -41,7 +41,7 @@ def export(
         target: A .tif, .ome.tif, .ome.zarr or .zarr, or a folder that mirrors the source's files.
         variable: Which images, such as reference. By default raw, or a result's only one.
     """
-    from fmdscale.jobs.formats import format_of
+    from fmdscale.saving.formats import format_of
 
     layout = format_of(target, saving.format).layout
     with running.session():

@@ -8,7 +8,7 @@ def info(source: str, /, *, reading: Reading = Reading(), output: TableFormat = 
     Args:
         source: An archive, a folder or one file; a path or a URL.
     """
-    from fmdscale.jobs.summary import contents_table, describe_groups, describe_layout
+    from fmdscale.datasets import contents_table, describe_groups, describe_layout
 
     groups = reading.open(source, masked=False)
     if output.is_text:

@@ -19,10 +19,10 @@ def ingest(
         archive: Ends in .zarr.
         replace: Take in the stacks whose files have changed.
     """
-    from fmdscale.io.location import Location
-    from fmdscale.jobs.estimate import describe_work
-    from fmdscale.jobs.ingest import find_stacks
-    from fmdscale.jobs.store_writer import write_store
+    from fmdscale.io.storage.location import Location
+    from fmdscale.saving.archive.store_writer import write_store
+    from fmdscale.saving.dry_run import describe_work
+    from fmdscale.saving.ingest import find_stacks
 
     with running.session():
         target = Location.of(archive)

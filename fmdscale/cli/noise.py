@@ -32,10 +32,10 @@ def noise(
     import numpy as np
     import pandas as pd
 
-    from fmdscale.jobs.calibration_file import check_calibration_target, write_calibration
-    from fmdscale.jobs.summary import main_images, stored_dtype
-    from fmdscale.jobs.wording import failure_lines, list_briefly
+    from fmdscale.datasets import main_images, stored_dtype
+    from fmdscale.messages import failure_lines, list_briefly
     from fmdscale.ops.conventions import to_convention
+    from fmdscale.saving.calibration_file import check_calibration_target, write_calibration
     from fmdscale.studies.survey import noise_of, survey
 
     surveys = []

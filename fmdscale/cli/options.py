@@ -36,7 +36,7 @@ class Reading(Files):
 
     def open(self, source: str, masked: bool = True) -> dict[str, "xr.Dataset"]:
         from fmdscale.io.opening import choose_group, open_groups
-        from fmdscale.jobs.selection import parse_selection, select
+        from fmdscale.ops.selection import parse_selection, select
 
         groups = open_groups(source, masked=masked, pattern=self.pattern, axes=self.axes)
         if self.group is not None:
@@ -58,7 +58,7 @@ class Running:
         import dask.threaded
 
         from fmdscale.cluster.schedulers import join
-        from fmdscale.jobs.progress import watched_by
+        from fmdscale.progress import watched_by
 
         # Unless it is handed a function, dask imports distributed to look for a client.
         here = {"scheduler": dask.config.get("scheduler", None) or dask.threaded.get, "num_workers": self.cores}

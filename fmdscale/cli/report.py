@@ -25,8 +25,8 @@ def report(
         target: The page. An earlier report is replaced, and nothing else.
         stacks: The most to measure. Beyond that, they are sampled evenly from the configurations.
     """
-    from fmdscale.io.location import Location, redact
-    from fmdscale.jobs.wording import list_briefly, plural
+    from fmdscale.io.storage.location import Location, redact
+    from fmdscale.messages import list_briefly, plural
     from fmdscale.studies.report import report as write_report
 
     with running.session():

@@ -40,8 +40,8 @@ def train(
         workers: How many train together: the scheduler's, or this machine's GPUs.
         seed: For the initial weights and the crops.
     """
-    from fmdscale.io.location import redact
-    from fmdscale.jobs import train as job
+    from fmdscale.io.storage.location import redact
+    from fmdscale.training import train as job
 
     budget = {"minutes": minutes, "steps": steps, "learning_rate": learning_rate, "batch": batch, "crop": crop}
     with running.session(gpus=workers > 1 and device != "cpu"):

@@ -12,8 +12,8 @@ def verify(store: str, /, *, output: TableFormat = TableFormat(), running: Runni
     """
     import pandas as pd
 
-    from fmdscale.jobs import verify as job
-    from fmdscale.jobs.wording import plural
+    from fmdscale.messages import plural
+    from fmdscale.saving import verify as job
 
     with running.session():
         damage = job.verify(store)

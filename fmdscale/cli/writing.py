@@ -10,12 +10,12 @@ from fmdscale.errors import StoreError
 if TYPE_CHECKING:
     import xarray as xr
 
-    from fmdscale.jobs.outcome import Outcome
+    from fmdscale.saving.outcome import Outcome
 
 
 def report_outcome(outcome: "Outcome", target: str) -> None:
-    from fmdscale.io.location import redact
-    from fmdscale.jobs.wording import failure_lines, plural
+    from fmdscale.io.storage.location import redact
+    from fmdscale.messages import failure_lines, plural
 
     for line in failure_lines(outcome.failed):
         say(f"Left out {line}")
@@ -25,8 +25,8 @@ def report_outcome(outcome: "Outcome", target: str) -> None:
 
 def write_result(groups: Mapping[str, "xr.Dataset"], target: str, saving: Saving) -> "Outcome | None":
     """None after a dry run."""
-    from fmdscale.jobs.save import describe_saving, save
-    from fmdscale.jobs.wording import plural
+    from fmdscale.messages import plural
+    from fmdscale.saving.save import describe_saving, save
 
     options: dict[str, Any] = {"dtype": saving.dtype, "format": saving.format, "overwrite": saving.overwrite}
     if saving.dry_run:

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import xarray as xr
 
 from fmdscale.errors import InputError, StoreError
-from fmdscale.io.archive import open_store
-from fmdscale.io.location import Location, Source
-from fmdscale.io.manifest import CLAIM, Manifest, read_manifest
+from fmdscale.io.archive.manifest import CLAIM, Manifest, read_manifest
+from fmdscale.io.archive.reader import open_store
 from fmdscale.io.sources.datasets import open_catalogue
 from fmdscale.io.sources.discovery import discover
+from fmdscale.io.storage.location import Location, Source
 
 Data = Source | xr.DataArray | xr.Dataset | Mapping[str, xr.Dataset]
 

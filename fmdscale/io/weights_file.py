@@ -6,7 +6,7 @@ from functools import cache
 from importlib import resources
 
 from fmdscale.errors import InputError
-from fmdscale.io.location import Location, Source
+from fmdscale.io.storage.location import Location, Source
 
 _LARGEST = 2**28
 

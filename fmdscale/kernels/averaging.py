@@ -3,7 +3,7 @@
 import numpy as np
 
 from fmdscale.kernels.jit import kernel
-from fmdscale.kernels.threads import share, spread
+from fmdscale.kernels.threads import available_cores, parallel_map
 from fmdscale.kernels.types import Array, Floats, as_floats
 
 MODES = ("centered", "circular", "bin")
@@ -37,9 +37,9 @@ def _means(frames: Floats, windows: Array, own: Array, out: Floats, first: int, 
 
 def _fill(frames: Array, windows: Array, own: Array, out: Floats) -> None:
     flat = as_floats(frames).reshape(len(frames), -1)
-    edges = np.linspace(0, flat.shape[1], min(share(), flat.shape[1] // _RUN + 1) + 1).astype(int).tolist()
+    edges = np.linspace(0, flat.shape[1], min(available_cores(), flat.shape[1] // _RUN + 1) + 1).astype(int).tolist()
     target = out.reshape(len(out), -1)
-    spread(lambda i: _means(flat, windows, own, target, edges[i], edges[i + 1]), range(len(edges) - 1))
+    parallel_map(lambda i: _means(flat, windows, own, target, edges[i], edges[i + 1]), range(len(edges) - 1))
 
 
 def _windows(wanted: Array, n: int, mode: str, length: int) -> Array:

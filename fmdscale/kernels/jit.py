@@ -16,8 +16,7 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {
 _CPU = [os.environ.get(f"NUMBA_CPU_{part}") for part in ("NAME", "FEATURES")]
 _CPU += [llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features().flatten()]
 _SHARED_SOURCE = b"".join(
-    (Path(__file__).parent / name).read_bytes()
-    for name in ("jit.py", "simd.py", "transforms.py", "denoisers/patches.py")
+    (Path(__file__).parent / name).read_bytes() for name in ("jit.py", "simd.py", "transforms.py", "methods/patches.py")
 )
 _BUILD = hashlib.sha256(_SHARED_SOURCE + repr(_CPU).encode()).hexdigest()[:8]
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
+from fmdscale.kernels.denoise.tiling import middle
 from fmdscale.kernels.filters import filter_valid
 from fmdscale.kernels.jit import inline, kernel
-from fmdscale.kernels.tiling import middle
 from fmdscale.kernels.types import Array, as_floats
 
 # Frames are halved first. That is four times less work, and the finest scale is mostly noise.

@@ -16,7 +16,7 @@ _local = threading.local()
 _lock = threading.Lock()
 
 
-def share() -> int:
+def available_cores() -> int:
     """How many cores the current piece of work may count on."""
     return getattr(_local, "share", 1)
 
@@ -27,14 +27,14 @@ def _pool(cores: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cores, thread_name_prefix="fmdscale")
 
 
-def spread(function: Callable[[Item], Result], items: Sequence[Item], cores: int | None = None) -> list[Result]:
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], cores: int | None = None) -> list[Result]:
     """Map over the pool. A task gives its ``cores``; calls nested in it leave that out."""
     nested = cores is None
     cores = getattr(_local, "cores", 1) if cores is None else cores
-    budget = share() if nested else cores
+    budget = available_cores() if nested else cores
 
     def run(item: Item) -> Result:
-        outer = getattr(_local, "cores", 1), share()
+        outer = getattr(_local, "cores", 1), available_cores()
         _local.cores, _local.share = cores, max(1, budget // len(items))
         try:
             return function(item)
@@ -55,10 +55,10 @@ def spread(function: Callable[[Item], Result], items: Sequence[Item], cores: int
             future.cancel()
 
 
-def spread_in_runs(
+def parallel_map_in_runs(
     function: Callable[[Item], Result], items: Sequence[Item], values: int, cores: int | None = None
 ) -> list[Result]:
     """For items of this many values each: small ones go in runs, long enough to be worth a thread."""
     step = max(_VALUES_PER_RUN // values, 1)
     runs = [items[start : start + step] for start in range(0, len(items), step)]
-    return [result for run in spread(lambda run: list(map(function, run)), runs, cores) for result in run]
+    return [result for run in parallel_map(lambda run: list(map(function, run)), runs, cores) for result in run]

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from fmdscale.errors import ClusterError, InputError
-from fmdscale.kernels.threads import share
-from fmdscale.kernels.tiling import cut_tiles
+from fmdscale.kernels.denoise.tiling import cut_tiles
+from fmdscale.kernels.threads import available_cores
 from fmdscale.kernels.types import Array, Floats
 from fmdscale.nets.devices import cpu_threads, inference_dtype
 from fmdscale.nets.layers import PreciseConv
@@ -73,7 +73,7 @@ class Runner:
         """Each of ``extras`` has an entry for each tile."""
         images = torch.empty((len(tiles), 1, *tiles[0].shape), pin_memory=self.device.type == "cuda")
         np.stack(tiles, out=images.numpy()[:, 0])
-        with torch.inference_mode(), cpu_threads(share()):
+        with torch.inference_mode(), cpu_threads(available_cores()):
             return list(self._run(images, [torch.tensor(extra, dtype=torch.float32) for extra in extras]).numpy()[:, 0])
 
 

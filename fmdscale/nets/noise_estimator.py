@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from fmdscale.kernels.estimators.evidence import Evidence
-from fmdscale.kernels.threads import share
+from fmdscale.kernels.threads import available_cores
 from fmdscale.kernels.types import Array
 from fmdscale.nets.devices import cpu_threads
 from fmdscale.nets.noise_cnn import CROP
@@ -29,7 +29,7 @@ def measure_with_network(stack: Array, model: nn.Module) -> Evidence:
     chosen = np.array(
         [crops[i] for i in np.unique(np.linspace(0, len(crops) - 1, _MOST_CROPS).astype(int))], np.float32
     )
-    with torch.inference_mode(), cpu_threads(share()):
+    with torch.inference_mode(), cpu_threads(available_cores()):
         levels, log_variances = (part.double().numpy().ravel() for part in model(torch.from_numpy(chosen)[:, None]))
     variances = np.exp(log_variances)
     curve = np.stack([levels, variances, np.full(len(levels), height * width / 8)], axis=1)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fmdscale.kernels.noise_model import NoiseModel
+from fmdscale.kernels.noise.model import NoiseModel
 from fmdscale.kernels.types import Array, as_floats
 from fmdscale.nets.fmdnet import NoiseBatch
 from fmdscale.nets.settings import Settings

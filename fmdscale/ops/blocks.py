@@ -13,7 +13,7 @@ from dask.base import tokenize
 from fmdscale.cluster.placement import mark_for_gpu, on_gpu_worker
 from fmdscale.cluster.schedulers import own_cores
 from fmdscale.io.lazy import absent, is_absent
-from fmdscale.kernels.threads import spread
+from fmdscale.kernels.threads import parallel_map
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import Labelled
 from fmdscale.schema import block_shape, is_image
@@ -63,7 +63,7 @@ class _BlockFunction:
                 out[place] = self.kernel(*(array[place] for array in inputs))
 
         step = self.batch or max(_VALUES_PER_THREAD // max(math.prod(arrays[0].shape[self.mapped :]), 1), 1)
-        spread(run_some, [places[start : start + step] for start in range(0, len(places), step)], own_cores())
+        parallel_map(run_some, [places[start : start + step] for start in range(0, len(places), step)], own_cores())
         return out
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from fmdscale.kernels.checks import check_frame
+from fmdscale.kernels.denoise.checks import check_frame
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.images import cover, finish, labelled
 from fmdscale.ops.noise_input import Noise, noise_input

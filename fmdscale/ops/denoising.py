@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fmdscale.kernels.denoiser import Denoiser
-from fmdscale.kernels.denoising import denoise_frames
+from fmdscale.kernels.denoise.base import Denoiser
+from fmdscale.kernels.denoise.pipeline import denoise_frames
 from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.images import Images, finish, labelled, same_kind

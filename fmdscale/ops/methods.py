@@ -8,22 +8,22 @@ from importlib.util import find_spec
 from typing import Any
 
 from fmdscale.errors import InputError
-from fmdscale.kernels.denoiser import Denoiser
-from fmdscale.kernels.denoisers.custom import Custom
+from fmdscale.kernels.denoise.base import Denoiser
+from fmdscale.kernels.methods.custom import Custom
 
 # Each entry makes a `Denoiser` from the method's options. It is imported when it is first used.
 METHODS = {
-    "bm3d": "fmdscale.kernels.denoisers.bm3d:Bm3d",
-    "nlm": "fmdscale.kernels.denoisers.nlm:NonLocalMeans",
-    "purelet": "fmdscale.kernels.denoisers.purelet:PureLet",
-    "ksvd": "fmdscale.kernels.denoisers.ksvd:Ksvd",
-    "ksvd-dct": "fmdscale.kernels.denoisers.ksvd:KsvdDct",
-    "ksvd-global": "fmdscale.ops.priors:ksvd_global",
-    "epll": "fmdscale.ops.priors:epll",
-    "wnnm": "fmdscale.kernels.denoisers.wnnm:Wnnm",
-    "fmdnet": "fmdscale.ops.networks:fmdnet",
-    "dncnn": "fmdscale.ops.networks:dncnn",
-    "n2n": "fmdscale.ops.networks:n2n",
+    "bm3d": "fmdscale.kernels.methods.bm3d:Bm3d",
+    "nlm": "fmdscale.kernels.methods.nlm:NonLocalMeans",
+    "purelet": "fmdscale.kernels.methods.purelet:PureLet",
+    "ksvd": "fmdscale.kernels.methods.ksvd:Ksvd",
+    "ksvd-dct": "fmdscale.kernels.methods.ksvd:KsvdDct",
+    "ksvd-global": "fmdscale.learned.priors:ksvd_global",
+    "epll": "fmdscale.learned.priors:epll",
+    "wnnm": "fmdscale.kernels.methods.wnnm:Wnnm",
+    "fmdnet": "fmdscale.learned.networks:fmdnet",
+    "dncnn": "fmdscale.learned.networks:dncnn",
+    "n2n": "fmdscale.learned.networks:n2n",
 }
 
 

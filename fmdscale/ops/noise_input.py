@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fmdscale.errors import InputError
-from fmdscale.kernels.noise_model import WHITE, NoiseModel, assumed_offset
+from fmdscale.kernels.noise.model import WHITE, NoiseModel, assumed_offset
 from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand
 from fmdscale.ops.images import cover

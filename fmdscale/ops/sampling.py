@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fmdscale.kernels.estimators.sampling import sampled_captures, sampled_planes, sampled_rows
+from fmdscale.kernels.estimators.subset import sampled_captures, sampled_planes, sampled_rows
 from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, blocks_along, map_frames
 from fmdscale.ops.rereading import read_again

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fmdscale.errors import InputError
-from fmdscale.kernels import vst
+from fmdscale.kernels.noise import vst
 from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.images import Images, finish, labelled, same_kind

@@ -10,27 +10,27 @@ import pandas as pd
 import xarray as xr
 
 from fmdscale import __version__
+from fmdscale.datasets import captures_of, main_images, stored_dtype
 from fmdscale.errors import InputError, StoreError
-from fmdscale.io.location import Source
 from fmdscale.io.opening import Data, groups_of
-from fmdscale.jobs.collect import collect
-from fmdscale.jobs.selection import select
-from fmdscale.jobs.stillness import still_stacks
-from fmdscale.jobs.summary import captures_of, main_images, stored_dtype
-from fmdscale.jobs.wording import failure_lines, list_briefly
+from fmdscale.io.storage.location import Source
 from fmdscale.kernels import metrics
-from fmdscale.kernels.denoiser import Denoiser
-from fmdscale.kernels.denoising import denoise_frame
+from fmdscale.kernels.denoise.base import Denoiser
+from fmdscale.kernels.denoise.pipeline import denoise_frame
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import digest, lineage_of, take
+from fmdscale.messages import failure_lines, list_briefly
 from fmdscale.ops.averaging import average, ground_truth
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.images import finish, require_captures
 from fmdscale.ops.methods import make_denoiser, options_of, ready_methods
 from fmdscale.ops.noise import estimate_noise
 from fmdscale.ops.noise_input import model_of, noise_input
+from fmdscale.ops.selection import select
+from fmdscale.saving.collect import collect
 from fmdscale.schema import FRAME_DIMS
 from fmdscale.studies.checkpoint import Checkpoint
+from fmdscale.training.stillness import still_stacks
 
 LEVELS = (1, 2, 4, 8, 16)
 PROTOCOLS = ("single", "stack")

@@ -7,7 +7,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from fmdscale.kernels.estimators.blind import measure_noise
 from fmdscale.kernels.estimators.fitting import Calibration, fit_noise
-from fmdscale.kernels.noise_model import neighbour_correlation
+from fmdscale.kernels.noise.model import neighbour_correlation
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array
 from fmdscale.ops.noise import pooled_dims

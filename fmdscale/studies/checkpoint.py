@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from fmdscale.errors import InputError
-from fmdscale.io.location import Source
+from fmdscale.io.storage.location import Source
 
 _HEADING = "fmdscale benchmark scores 1"
 

@@ -7,10 +7,10 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from fmdscale.io.opening import open_archive
-from fmdscale.jobs.progress import note
-from fmdscale.jobs.save import save
 from fmdscale.ops.denoising import denoise
 from fmdscale.ops.metrics import psnr, ssim
+from fmdscale.progress import note
+from fmdscale.saving.save import save
 from fmdscale.studies.simulate import simulate
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from fmdscale.io.manifest import StackNames
-from fmdscale.jobs.summary import sources_of
+from fmdscale.datasets import sources_of
+from fmdscale.io.archive.manifest import StackNames
 from fmdscale.ops.checking import check_denoised
 from fmdscale.ops.denoising import denoise
 from fmdscale.schema import SERIES_DIMS

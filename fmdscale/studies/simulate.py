@@ -12,9 +12,9 @@ from scipy import ndimage
 from fmdscale.cluster.schedulers import own_cores
 from fmdscale.errors import InputError
 from fmdscale.io.lazy import Loader, Region, lazy_images
-from fmdscale.kernels.detector import MAX_CORRELATION, Detector
-from fmdscale.kernels.scenes import SCENES, draw_scene
-from fmdscale.kernels.threads import spread_in_runs
+from fmdscale.kernels.simulation.detector import MAX_CORRELATION, Detector
+from fmdscale.kernels.simulation.scenes import SCENES, draw_scene
+from fmdscale.kernels.threads import parallel_map_in_runs
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import Lineage, digest, hex_digest, mix
 from fmdscale.schema import FOV_DIMS, SPECTRUM_DIMS, block_shape, check_frame_size
@@ -56,7 +56,7 @@ class _Experiment:
                 moved * (1 - self.bleaching) ** capture, self._generator(sample, fov, capture)
             )
 
-        spread_in_runs(expose, range(captures.start, captures.stop), scene.size, own_cores())
+        parallel_map_in_runs(expose, range(captures.start, captures.stop), scene.size, own_cores())
         return frames
 
 

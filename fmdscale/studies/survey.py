@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fmdscale.jobs.collect import collect
-from fmdscale.jobs.summary import captures_of, main_images, sources_of
+from fmdscale.datasets import captures_of, main_images, sources_of
 from fmdscale.kernels.estimators.paired import PAIRED_ESTIMATORS
-from fmdscale.kernels.noise_model import neighbour_correlation
+from fmdscale.kernels.noise.model import neighbour_correlation
 from fmdscale.ops.averaging import ground_truth
 from fmdscale.ops.exposure import brightness, clipping
 from fmdscale.ops.images import labelled
 from fmdscale.ops.motion import drift
 from fmdscale.ops.noise import estimate_noise
+from fmdscale.saving.collect import collect
 from fmdscale.schema import SPECTRUM_DIMS
 
 COLUMNS = [

@@ -11,11 +11,11 @@ from scipy import ndimage
 from textures import TEXTURES
 from torch.nn import functional
 
-from fmdscale.kernels.denoisers.bm3d import Bm3d
-from fmdscale.kernels.denoising import denoise_frame
+from fmdscale.kernels.denoise.pipeline import denoise_frame
 from fmdscale.kernels.estimators.blind import measure_noise
 from fmdscale.kernels.estimators.fitting import fit_noise
-from fmdscale.kernels.scenes import SCENES, draw_scene
+from fmdscale.kernels.methods.bm3d import Bm3d
+from fmdscale.kernels.simulation.scenes import SCENES, draw_scene
 
 SIDE = 512
 PHOTOGRAPHS = ("astronaut", "brick", "camera", "chelsea", "coffee", "coins", "grass", "gravel", "rocket")

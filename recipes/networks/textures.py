@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from fmdscale.kernels.scenes import smooth_field, strands
+from fmdscale.kernels.simulation.scenes import smooth_field, strands
 
 
 def _step(x):

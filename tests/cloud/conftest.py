@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from fmdscale.io import location
+from fmdscale.io.storage import location
 from tests.services import s3_server
 
 

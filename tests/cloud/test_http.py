@@ -6,7 +6,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import fmdscale as fs
-from fmdscale.io import location
+from fmdscale.io.storage import location
 from tests.services import HOST
 from tests.store.samples import assert_holds, shards, write_ragged
 

@@ -12,8 +12,8 @@ import pytest
 import xarray as xr
 
 import fmdscale as fs
-from fmdscale.io import location
-from fmdscale.io.location import Location
+from fmdscale.io.storage import location
+from fmdscale.io.storage.location import Location
 from tests.services import SECRET, SeaweedFS
 from tests.store.samples import NOISE, Camera, assert_holds, frames, plain, write_ragged, write_stack
 

@@ -19,7 +19,7 @@ from fmdscale.cluster import submission
 from fmdscale.cluster.graphs import TaskSource
 from fmdscale.cluster.submission import Call, run_calls
 from fmdscale.cluster.units import Failure, cut_units, run_unit
-from fmdscale.jobs.collect import collect
+from fmdscale.saving.collect import collect
 from tests.store.samples import FRAME, Camera
 
 

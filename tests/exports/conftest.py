@@ -3,7 +3,7 @@ from contextlib import contextmanager
 import pytest
 
 from fmdscale import schema
-from fmdscale.jobs.exports import tiff_files
+from fmdscale.saving.files import tiff_files
 
 
 @contextmanager

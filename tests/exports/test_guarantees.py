@@ -12,7 +12,7 @@ import tifffile
 import xarray as xr
 
 import fmdscale as fs
-from fmdscale.jobs.exports import destinations
+from fmdscale.saving.files import destinations
 from tests.exports.samples import faulty, pixels, read_tczyx, screen, visible_files, write_frames, write_movie
 
 TARGETS = ["out.tif", "out.ome.tif", "out.ome.zarr", "out"]

@@ -10,12 +10,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, stats
 
 import fmdscale as fs
-from fmdscale.kernels.denoisers import epll, ksvd, nlm, purelet, wnnm
-from fmdscale.kernels.denoisers.collaborative import filter_groups
-from fmdscale.kernels.denoisers.matching import match_blocks
-from fmdscale.kernels.denoisers.patches import whitening
-from fmdscale.kernels.noise_model import WHITE, NoiseModel
-from fmdscale.kernels.scenes import draw_scene
+from fmdscale.kernels.methods import epll, ksvd, nlm, purelet, wnnm
+from fmdscale.kernels.methods.collaborative import filter_groups
+from fmdscale.kernels.methods.matching import match_blocks
+from fmdscale.kernels.methods.patches import whitening
+from fmdscale.kernels.noise.model import WHITE, NoiseModel
+from fmdscale.kernels.simulation.scenes import draw_scene
 from fmdscale.ops.methods import make_denoiser
 
 RNG = np.random.default_rng(0)

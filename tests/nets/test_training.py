@@ -7,13 +7,13 @@ import pytest
 import xarray as xr
 
 import fmdscale as fs
-from fmdscale.kernels.noise_model import NoiseModel
+from fmdscale.kernels.noise.model import NoiseModel
 
 torch = pytest.importorskip("torch")
 
-from fmdscale.jobs.run_folder import RunFolder  # noqa: E402
 from fmdscale.nets import sampler  # noqa: E402
 from fmdscale.nets.settings import choose_settings  # noqa: E402
+from fmdscale.training.run_folder import RunFolder  # noqa: E402
 
 ARCHIVE = fs.simulate("nuclei", fovs=3, captures=4, shape=(64, 64), photons=6)
 TINY = {"batch": 2, "crop": 32, "device": "cpu"}

@@ -8,8 +8,8 @@ import pytest
 import xarray as xr
 
 import fmdscale as fs
-from fmdscale.kernels.denoising import denoise_frame
-from fmdscale.kernels.noise_model import NoiseModel
+from fmdscale.kernels.denoise.pipeline import denoise_frame
+from fmdscale.kernels.noise.model import NoiseModel
 from fmdscale.ops.methods import METHODS, make_denoiser, options_of
 
 NETWORKS = ("fmdnet", "dncnn", "n2n")

@@ -7,7 +7,7 @@ from scipy import fft, ndimage
 from skimage import metrics
 
 import fmdscale as fs
-from fmdscale.kernels.scenes import draw_scene
+from fmdscale.kernels.simulation.scenes import draw_scene
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.sampled_from([0, 30000]))

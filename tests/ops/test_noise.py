@@ -7,8 +7,8 @@ import xarray as xr
 from scipy import fft, ndimage, special, stats
 
 import fmdscale as fs
-from fmdscale.kernels.noise_model import neighbour_correlation
-from fmdscale.kernels.scenes import draw_scene
+from fmdscale.kernels.noise.model import neighbour_correlation
+from fmdscale.kernels.simulation.scenes import draw_scene
 
 CAMERA = {"gain": 2, "read_noise": 3, "offset": 100, "dtype": "uint16"}
 SCENES = ["filaments", "nuclei", "membranes", "mitochondria", "puncta"]

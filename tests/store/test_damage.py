@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import fmdscale as fs
 from fmdscale.errors import ShardError
-from fmdscale.io import manifest
-from fmdscale.io.location import Location
-from fmdscale.io.shard import Shard
+from fmdscale.io.archive import manifest
+from fmdscale.io.archive.shard import Shard
+from fmdscale.io.storage.location import Location
 from tests.store.samples import FRAME, assert_holds, flip_bit, frames, plain, shards, versions
 
 HARMS = {

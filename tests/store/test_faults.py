@@ -13,8 +13,8 @@ import pytest
 import xarray as xr
 
 import fmdscale as fs
-from fmdscale.io.location import Location
-from fmdscale.jobs import store_run
+from fmdscale.io.storage.location import Location
+from fmdscale.saving.archive import store_run
 from tests.store.samples import Camera, assert_holds, contents, flip_bit, frames, plain, shards, versions, write_stack
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")

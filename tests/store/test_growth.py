@@ -7,8 +7,8 @@ import pytest
 import xarray as xr
 
 import fmdscale as fs
-from fmdscale.jobs.selection import parse_selection, select
 from fmdscale.lineage import take
+from fmdscale.ops.selection import parse_selection, select
 from tests.store.samples import NOISE, Camera, assert_holds, contents, frames, plain, shards, versions, write_stack
 
 FIRST = {("B", 1): 4, ("B", 2): 4, ("C", 1): 4}

@@ -4,7 +4,7 @@ import os
 import pytest
 
 import fmdscale as fs
-from fmdscale.io.location import Location, redact
+from fmdscale.io.storage.location import Location, redact
 
 
 def test_a_url_is_shown_without_its_secrets():

@@ -8,9 +8,9 @@ import pytest
 import xarray as xr
 
 import fmdscale as fs
-from fmdscale.io.location import Location
-from fmdscale.jobs import targets
-from fmdscale.jobs.claims import claim_empty
+from fmdscale.io.storage.location import Location
+from fmdscale.saving import targets
+from fmdscale.saving.archive.claims import claim_empty
 from tests.store.samples import NOISE, Camera, assert_holds, contents, plain, shards
 
 TINY = xr.DataArray(np.ones((2, 3, 3), np.float32), {"fov": [1, 2]}, ("fov", "y", "x"), "tiny")

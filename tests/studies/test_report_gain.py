@@ -3,7 +3,7 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 import fmdscale as fs
-from fmdscale.studies.report.gain import measure_gain
+from fmdscale.kernels.gain import measure_gain
 
 OFFSET = 4
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fmdscale.io.location import Location
 from fmdscale.io.sources.stack import Stack
+from fmdscale.io.storage.location import Location
 
 UNKNOWN = "unknown"
 TEST_SET = "test_mix"

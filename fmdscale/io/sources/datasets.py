@@ -10,12 +10,12 @@ import numpy as np
 import xarray as xr
 
 from fmdscale.errors import InputError
-from fmdscale.io.archive import as_opened
+from fmdscale.io.archive.reader import as_opened
 from fmdscale.io.lazy import Loader, Region, lazy_images
-from fmdscale.io.location import Location
 from fmdscale.io.sources.catalogue import TEST_SET, Catalogue, KnownFovs, View
 from fmdscale.io.sources.numbering import is_test_scene, number_fovs
 from fmdscale.io.sources.stack import Stack
+from fmdscale.io.storage.location import Location
 from fmdscale.lineage import Lineage, digest, hex_digest
 from fmdscale.schema import FOV_DIMS, SERIES_DIMS, block_shape
 

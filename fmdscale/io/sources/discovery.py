@@ -1,7 +1,6 @@
 """Finding the images of a source, and which of them make one field of view."""
 
 from fmdscale.errors import InputError
-from fmdscale.io.location import Location
 from fmdscale.io.sources.catalogue import Catalogue, View
 from fmdscale.io.sources.file import SourceFile
 from fmdscale.io.sources.fmd import FmdLayout
@@ -13,6 +12,7 @@ from fmdscale.io.sources.naming import template_of
 from fmdscale.io.sources.pattern import Pattern
 from fmdscale.io.sources.remarks import Remarks
 from fmdscale.io.sources.series import checked_axes
+from fmdscale.io.storage.location import Location
 
 
 def _matching(root: Location, files: list[SourceFile], pattern: Pattern, remarks: Remarks) -> list[SourceFile]:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
 from fmdscale.errors import FmdscaleError, InputError
-from fmdscale.io.location import Location, redact, version_of
+from fmdscale.io.storage.location import Location, redact, version_of
 
 READING_THREADS = 16  # they wait for storage more than they compute
 

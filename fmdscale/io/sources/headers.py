@@ -9,7 +9,7 @@ from fmdscale.io.sources.file import READING_THREADS, SourceFile, reading
 from fmdscale.io.sources.formats import STORE, read_contents
 from fmdscale.io.sources.remarks import Remarks
 from fmdscale.io.sources.series import Series, series_of
-from fmdscale.kernels.threads import spread
+from fmdscale.kernels.threads import parallel_map
 from fmdscale.lineage import digest
 
 _READ_ALL_UP_TO = 1000  # files
@@ -77,7 +77,7 @@ def read_headers(
         claimed.update(member.path for member in header.members)
         return header
 
-    firsts = spread(read, [run[0] for run in runs.values()], READING_THREADS)
+    firsts = parallel_map(read, [run[0] for run in runs.values()], READING_THREADS)
     found, remaining = list(firsts), []
     for first, (_, *rest) in zip(firsts, runs.values(), strict=True):
         for file in rest:
@@ -87,7 +87,7 @@ def read_headers(
                 found.append(Header(file, first.series, axes=axes, copied_from=first.file))
             else:
                 remaining.append(file)
-    found += spread(read, remaining, READING_THREADS)
+    found += parallel_map(read, remaining, READING_THREADS)
     order = {file.path: i for i, file in enumerate(files)}
     headers = sorted(_without_repeats([*filter(None, found)]), key=lambda header: order.get(header.file.path, -1))
     remarks.keep(file.path for header in headers for file in header.members)

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 
 from fmdscale.errors import InputError, StoreError
-from fmdscale.io.location import Location, version_of
-from fmdscale.io.manifest import OWN_FOLDER
+from fmdscale.io.archive.manifest import OWN_FOLDER
 from fmdscale.io.sources.file import SourceFile, reading, tar_members
 from fmdscale.io.sources.formats import READABLE, STORE, is_readable, refusal, suffix_of
 from fmdscale.io.sources.naming import natural_order
 from fmdscale.io.sources.remarks import Remarks
+from fmdscale.io.storage.location import Location, version_of
 
 # In a folder that fmdscale exports: its records, and the file that is there until all others are.
 EXPORT_WORK, UNFINISHED = ".fmdscale-export", "UNFINISHED.txt"

@@ -17,7 +17,7 @@ from fmdscale.io.sources.file import SourceFile, reading
 from fmdscale.io.sources.formats import is_tiff
 from fmdscale.io.sources.headers import Header, read_header
 from fmdscale.io.sources.series import Series
-from fmdscale.kernels.threads import spread_in_runs
+from fmdscale.kernels.threads import parallel_map_in_runs
 from fmdscale.kernels.types import Array
 
 _ONE = slice(0, 1)
@@ -80,7 +80,7 @@ def _misfit(file: SourceFile, found: str, expected: str) -> InputError:
 
 
 def _join(rows: Sequence[Sequence[Loader]], pixels: int) -> Array:
-    parts = iter(spread_in_runs(call, [load for row in rows for load in row], pixels, own_cores()))
+    parts = iter(parallel_map_in_runs(call, [load for row in rows for load in row], pixels, own_cores()))
     return _chained([_chained([next(parts) for _ in row], axis=1) for row in rows], axis=0)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import zarr
 from zarr.storage import MemoryStore
 
-from fmdscale.io.chunks import encode_index, pack, zarr_codecs
+from fmdscale.io.archive.chunks import encode_index, pack, zarr_codecs
 from fmdscale.io.lazy import fill_value
 from fmdscale.io.writers.header import RECORD_KEY, Header, Record, without_blanks
 from fmdscale.kernels.types import Array

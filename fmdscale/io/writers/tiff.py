@@ -13,7 +13,7 @@ import numpy as np
 import tifffile
 
 from fmdscale.errors import InputError
-from fmdscale.io.location import Location
+from fmdscale.io.storage.location import Location
 from fmdscale.io.writers.header import RECORD_KEY, Header, Record, without_blanks
 from fmdscale.kernels.types import Array
 

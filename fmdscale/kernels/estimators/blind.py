@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from fmdscale.kernels.denoise.holes import LEAST_FINITE, fill_holes, has_holes
 from fmdscale.kernels.estimators.evidence import Evidence
 from fmdscale.kernels.estimators.fitting import fit_line
 from fmdscale.kernels.estimators.foi import measure_foi
 from fmdscale.kernels.estimators.single import measure_single
 from fmdscale.kernels.estimators.stack import MOVING, measure_stack, shared_structure
 from fmdscale.kernels.filters import box_mean
-from fmdscale.kernels.holes import LEAST_FINITE, fill_holes, has_holes
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array, Floats, as_floats
 

@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fmdscale.kernels.noise_model import WHITE, NoiseModel
+from fmdscale.kernels.noise.model import WHITE, NoiseModel
 from fmdscale.kernels.types import Array
 
 _LEVELS = 32

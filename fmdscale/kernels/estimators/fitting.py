@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fmdscale.kernels.estimators.evidence import Evidence
-from fmdscale.kernels.noise_model import WHITE, NoiseModel, assumed_offset
+from fmdscale.kernels.noise.model import WHITE, NoiseModel, assumed_offset
 from fmdscale.kernels.types import Array
 
 # No detector is linear to better than this, so a huge dark background cannot outvote the signal.

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from fmdscale.kernels.jit import inline, kernel
-from fmdscale.kernels.noise_model import NoiseModel
-from fmdscale.kernels.threads import spread
+from fmdscale.kernels.noise.model import NoiseModel
+from fmdscale.kernels.threads import parallel_map
 from fmdscale.kernels.types import Array
 
 _LOG_FACTORIAL = np.array([math.lgamma(k + 1) for k in range(4096)])
@@ -96,7 +96,7 @@ def log_likelihood(frame: Array, reference: Array, noise: NoiseModel) -> float:
         return float(-np.mean((noisy - clean) ** 2) / (2 * noise.b) - math.log(2 * math.pi * noise.b) / 2)
     deviation = max(math.sqrt(noise.read_variance), _LEAST_READ_NOISE * noise.a)
     runs = [slice(start, start + _RUN) for start in range(0, len(noisy), _RUN)]
-    totals = spread(lambda run: _evaluate(noisy[run], clean[run], noise.a, deviation, noise.offset)[0], runs)
+    totals = parallel_map(lambda run: _evaluate(noisy[run], clean[run], noise.a, deviation, noise.offset)[0], runs)
     return float(sum(totals) / len(noisy))
 
 

@@ -6,12 +6,12 @@ The reference may be the mean of the very captures that are measured. It then ho
 
 import numpy as np
 
-from fmdscale.kernels.denoisers.bm3d import Bm3d
-from fmdscale.kernels.denoising import denoise_frame
+from fmdscale.kernels.denoise.pipeline import denoise_frame
 from fmdscale.kernels.estimators.evidence import Evidence
 from fmdscale.kernels.estimators.fitting import NO_SLOPE
 from fmdscale.kernels.estimators.likelihood import known_pairs, maximise_likelihood
-from fmdscale.kernels.noise_model import NoiseModel, assumed_offset
+from fmdscale.kernels.methods.bm3d import Bm3d
+from fmdscale.kernels.noise.model import NoiseModel, assumed_offset
 from fmdscale.kernels.types import Array
 
 PAIRED_ESTIMATORS = ("variance", "cumulant", "likelihood")

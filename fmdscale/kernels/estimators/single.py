@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fmdscale.kernels.clipping import clipping_limits
-from fmdscale.kernels.estimators.blocks import RING, around, band, grid_of, split_blocks
+from fmdscale.kernels.estimators.dct import RING, around, band, grid_of, split_blocks
 from fmdscale.kernels.estimators.evidence import Evidence, level_curve
 from fmdscale.kernels.estimators.fitting import fit_line
 from fmdscale.kernels.estimators.foi import measure_foi
-from fmdscale.kernels.noise_model import WHITE
+from fmdscale.kernels.noise.model import WHITE
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array, Floats
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fmdscale.kernels.clipping import clipping_limits
-from fmdscale.kernels.estimators.blocks import RING, Blocks, band, split_blocks
+from fmdscale.kernels.estimators.dct import RING, Blocks, band, split_blocks
 from fmdscale.kernels.estimators.evidence import Evidence, level_curve
 from fmdscale.kernels.estimators.fitting import fit_line
 from fmdscale.kernels.transforms import BLOCK

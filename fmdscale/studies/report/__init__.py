@@ -7,10 +7,10 @@ import pandas as pd
 import xarray as xr
 
 from fmdscale.errors import InputError, StoreError
-from fmdscale.io.location import Location, Source
 from fmdscale.io.opening import is_store, open_groups
-from fmdscale.jobs.save import as_groups
-from fmdscale.jobs.targets import refuse_own_source
+from fmdscale.io.storage.location import Location, Source
+from fmdscale.saving.save import as_groups
+from fmdscale.saving.targets import refuse_own_source
 from fmdscale.studies.report.findings import examine
 from fmdscale.studies.report.page import SIGNATURE, render
 from fmdscale.studies.report.stacks import list_stacks, pair

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fmdscale.jobs.collect import collect
-from fmdscale.jobs.stillness import MOST_DRIFT
-from fmdscale.kernels.estimators.sampling import sampled_planes
+from fmdscale.kernels.denoise.tiling import middle
 from fmdscale.kernels.estimators.stack import MOVING
-from fmdscale.kernels.tiling import middle
+from fmdscale.kernels.estimators.subset import sampled_planes
+from fmdscale.kernels.gain import Gain, measure_gain
 from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, blocks_along, map_frames
 from fmdscale.ops.checking import check_denoised
 from fmdscale.ops.noise import estimate_noise
+from fmdscale.saving.collect import collect
 from fmdscale.schema import FRAME_DIMS, describe_stack
-from fmdscale.studies.report.gain import Gain, measure_gain
 from fmdscale.studies.report.stacks import Stack, evenly
 from fmdscale.studies.self_check import concerns
 from fmdscale.studies.survey import COLUMNS, survey
+from fmdscale.training.stillness import MOST_DRIFT
 
 MOST_CAPTURES = 64
 _MOST_BLOCKS = 16  # a capture costs the reading of its whole block

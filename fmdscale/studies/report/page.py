@@ -11,9 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from fmdscale import __version__
-from fmdscale.jobs.progress import Progress
-from fmdscale.jobs.summary import describe_groups, describe_layout
-from fmdscale.jobs.wording import plural
+from fmdscale.datasets import describe_groups, describe_layout
+from fmdscale.messages import plural
+from fmdscale.progress import Progress
 from fmdscale.studies.report import illustrations, measuring
 from fmdscale.studies.report.findings import Findings
 from fmdscale.studies.report.stacks import Configuration, Stack, by_configuration, evenly

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import xarray as xr
 
-from fmdscale.jobs.summary import captures_of, main_images, sources_of
+from fmdscale.datasets import captures_of, main_images, sources_of
 from fmdscale.ops.images import labelled
 from fmdscale.schema import FOV_DIMS, FRAME_DIMS, SERIES_DIMS, block_shape, describe_stack, stack_dims
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from fmdscale.errors import InputError
-from fmdscale.io.location import Location
 from fmdscale.io.opening import open_groups
 from fmdscale.io.sources.discovery import discover
+from fmdscale.io.storage.location import Location
 
 
 @pytest.fixture

@@ -14,11 +14,11 @@ from PIL import Image
 
 import fmdscale as fs
 from fmdscale.errors import InputError, StoreError
-from fmdscale.io.location import Location
 from fmdscale.io.opening import open_groups
 from fmdscale.io.sources import headers
 from fmdscale.io.sources.datasets import open_catalogue
 from fmdscale.io.sources.discovery import discover
+from fmdscale.io.storage.location import Location
 from fmdscale.lineage import lineage_of
 
 PATTERN = "{sample}_s{fov}_w{channel}_t{capture}.tif"

@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from fmdscale.errors import InputError
-from fmdscale.io.location import Location
 from fmdscale.io.sources.discovery import discover
+from fmdscale.io.storage.location import Location
 
 GREY = {"photometric": "minisblack"}
 LAYOUTS = {

@@ -11,10 +11,10 @@ import numpy as np
 import zarr
 
 from fmdscale.errors import InputError
-from fmdscale.io.location import Location, version_of
 from fmdscale.io.sources.file import SourceFile, reading
 from fmdscale.io.sources.formats.units import micrometres, seconds
 from fmdscale.io.sources.image import Contents, Image, Scale, deferred
+from fmdscale.io.storage.location import Location, version_of
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import digest
 

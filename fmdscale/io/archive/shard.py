@@ -1,0 +1,124 @@
+"""One Zarr v3 shard, encoded whole.
+
+    frames (Blosc, each with a CRC-32C) | note (JSON) | seal | index (with a CRC-32C)
+
+Zarr readers follow the index and never see the note or the seal. The seal holds a stamp that says
+which block of which stack this is, so a stray shard cannot pass for the right one. The note holds
+the block's small results, so a resumed job need not compute them again.
+"""
+
+import json
+import math
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import google_crc32c
+import numpy as np
+
+from fmdscale.cluster.schedulers import own_cores
+from fmdscale.errors import InputError, ShardError
+from fmdscale.io.archive import chunks
+from fmdscale.io.lazy import fill_value
+from fmdscale.io.storage.location import Location
+from fmdscale.kernels.threads import parallel_map_in_runs
+from fmdscale.kernels.types import Array
+
+_SEAL = struct.Struct("<4sQII")  # magic, stamp, the note's length and checksum
+_MAGIC = b"FMDS"
+_USUAL_NOTE = 2**14
+
+Note = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Shard:
+    location: Location
+    slots: tuple[int, int]  # planes and captures
+    frame: tuple[int, int]
+    dtype: np.dtype[Any]
+    stamp: int
+    stack: str  # for messages
+
+    def _damaged(self, problem: str) -> ShardError:
+        remedy = "Run `fmdscale verify`, then the job that wrote it."
+        error = ShardError(f"{self.stack}: shard {self.location} is {problem}. {remedy}")
+        error.problem = problem
+        return error
+
+    @property
+    def _index_size(self) -> int:
+        return 16 * math.prod(self.slots) + 4
+
+    def encode(self, frames: Array, note: Note) -> tuple[list[bytes], Note]:
+        """The file's parts for ``(plane, capture, y, x)``, without all-NaN frames. The note gains their count."""
+        if (frames.dtype.name, frames.shape[2:]) != (self.dtype.name, self.frame):
+            raise InputError(
+                f"{self.stack}: its frames are {frames.dtype} {frames.shape[2:]}, but the array "
+                f"declares {self.dtype} {self.frame}. Correct the function that made them."
+            )
+        parts, index = chunks.pack({place: frames[place] for place in np.ndindex(frames.shape[:2])}, self.slots)
+        filled = np.flatnonzero((index[..., 0] != chunks.EMPTY).any(axis=0))
+        note = note | {"captures": int(filled.max(initial=-1)) + 1}
+        text = json.dumps(note).encode()
+        seal = _SEAL.pack(_MAGIC, self.stamp, len(text), google_crc32c.value(text))
+        return [*parts, text, seal, *chunks.encode_index(index)], note
+
+    def _fetch(self, start: int | None = None) -> bytes:
+        try:
+            return self.location.read(start)
+        except FileNotFoundError:
+            raise self._damaged("missing") from None
+
+    def _trailer(self, data: bytes) -> tuple[Array, int, int]:
+        """The index, and the note's length and checksum."""
+        tail = data[-self._index_size - _SEAL.size :]
+        if len(tail) < self._index_size + _SEAL.size or chunks.checksum(tail[_SEAL.size : -4]) != tail[-4:]:
+            raise self._damaged("truncated or corrupt")
+        magic, stamp, length, checksum = _SEAL.unpack_from(tail)
+        if magic != _MAGIC or stamp != self.stamp:
+            raise self._damaged("stray, from another stack or job")
+        return np.frombuffer(tail[_SEAL.size : -4], "<u8").reshape(*self.slots, 2), length, checksum
+
+    def _note(self, data: bytes) -> Note:
+        _, length, checksum = self._trailer(data)
+        end = self._index_size + _SEAL.size
+        text = (data if len(data) >= end + length else self._fetch(-end - length))[-end - length : -end]
+        if google_crc32c.value(text) != checksum:
+            raise self._damaged("corrupt")
+        return dict(json.loads(text))
+
+    def read_note(self) -> Note:
+        """Reads only the shard's end."""
+        return self._note(self._fetch(-self._index_size - _SEAL.size - _USUAL_NOTE))
+
+    def _chunk(self, data: bytes, entry: Array) -> bytes | None:
+        offset, size = map(int, entry)
+        if offset == chunks.EMPTY:
+            return None
+        chunk = data[offset : offset + size - 4]
+        if chunks.checksum(chunk) != data[offset + size - 4 : offset + size]:
+            raise self._damaged("corrupt")
+        return chunk
+
+    def check(self) -> Note:
+        """Test every checksum."""
+        data = self._fetch()
+        for entry in self._trailer(data)[0].reshape(-1, 2):
+            self._chunk(data, entry)
+        return self._note(data)
+
+    def read(self, planes: int, captures: int, dtype: Any) -> Array:
+        """The first planes and captures, as ``(plane, capture, y, x)``."""
+        data = self._fetch()
+        index = self._trailer(data)[0]
+        frames = np.empty((planes, captures, *self.frame), dtype)
+
+        def decode(place: tuple[int, ...]) -> None:
+            if (chunk := self._chunk(data, index[place])) is None:
+                frames[place] = fill_value(dtype)
+            else:
+                frames[place] = chunks.decode(chunk, self.dtype).reshape(self.frame)
+
+        parallel_map_in_runs(decode, list(np.ndindex(planes, captures)), math.prod(self.frame), own_cores())
+        return frames

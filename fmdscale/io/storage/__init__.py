@@ -1,0 +1,1 @@
+"""Files on a disk, in a bucket or on a web server, behind one interface."""

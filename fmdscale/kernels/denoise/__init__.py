@@ -1,0 +1,1 @@
+"""What surrounds every denoising method: holes, tiling, brightness and checks."""

@@ -1,0 +1,57 @@
+"""Pixels that are not measurements: NaN, infinity, and values that the noise model rules out."""
+
+import numpy as np
+
+from fmdscale.kernels.jit import inline, kernel
+from fmdscale.kernels.noise.model import NoiseModel
+from fmdscale.kernels.noise.vst import lowest_value
+from fmdscale.kernels.types import Array, Floats
+
+# Noise goes this many photons under the transform's floor less than once in a million pixels.
+_IMPOSSIBLE_PHOTONS = 6
+
+LEAST_FINITE = np.finfo(np.float32).min
+
+
+def least_possible(noise: NoiseModel) -> np.float32:
+    """Anything lower is a dead pixel or the zero border of a registered frame."""
+    least = lowest_value(noise) - _IMPOSSIBLE_PHOTONS * noise.a if noise.a > 0 else -np.inf
+    return np.float32(max(least, float(LEAST_FINITE)))
+
+
+@kernel
+def has_holes(frame: Floats, least: np.float32) -> bool:
+    pixels, measured = frame.ravel(), 0
+    for i in range(len(pixels)):
+        measured += (pixels[i] >= least) & (pixels[i] < np.inf)
+    return measured < len(pixels)
+
+
+def find_holes(frame: Floats, least: np.float32) -> Array:
+    return np.asarray(~((frame >= least) & (frame < np.inf)))
+
+
+@inline
+def _mean_nearby(frame: Floats, least: np.float32, y: int, x: int, stride: int) -> float:
+    height, width = frame.shape
+    total, count = 0.0, 0
+    for row in range(y - 2 * stride, y + 2 * stride + 1, stride):
+        for column in range(x - 2 * stride, x + 2 * stride + 1, stride):
+            if 0 <= row < height and 0 <= column < width and least <= frame[row, column] < np.inf:
+                total += frame[row, column]
+                count += 1
+    return total / count if count else np.nan
+
+
+@kernel
+def fill_holes(frame: Floats, least: np.float32, tile: Floats, top: int, left: int, far_value: float) -> None:
+    """Fill a tile's holes from the nearest pixels of the whole frame, so that tiling changes nothing."""
+    for y in range(tile.shape[0]):
+        for x in range(tile.shape[1]):
+            if not least <= tile[y, x] < np.inf:
+                tile[y, x] = far_value
+                for stride in (1, 3, 9):
+                    mean = _mean_nearby(frame, least, top + y, left + x, stride)
+                    if not np.isnan(mean):
+                        tile[y, x] = mean
+                        break

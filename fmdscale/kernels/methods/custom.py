@@ -1,0 +1,45 @@
+"""A user's own denoiser for Gaussian noise of variance 1."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fmdscale.errors import InputError
+from fmdscale.kernels.denoise.base import Denoiser
+from fmdscale.kernels.types import Array, Floats, as_floats
+from fmdscale.schema import MAX_FRAME_PIXELS
+
+
+@dataclass(frozen=True)
+class Custom(Denoiser):
+    """Without a ``halo`` it gets whole frames. Without a ``version`` a saved result never resumes,
+    since nothing shows that the function is the same."""
+
+    function: Callable[[Array], Array]
+    halo: int | None = None
+    version: str = field(default_factory=lambda: f"unversioned-{uuid.uuid4().hex}")
+
+    @property
+    def reach(self) -> int:
+        return MAX_FRAME_PIXELS if self.halo is None else self.halo
+
+    @property
+    def largest_tile(self) -> int:  # type: ignore[override]
+        return MAX_FRAME_PIXELS if self.halo is None else Denoiser.largest_tile
+
+    def denoise(self, tile: Floats, prepared: Any) -> Floats:
+        result = np.asarray(self.function(tile))
+        if result.shape != tile.shape:
+            raise InputError(
+                f"The denoiser was given a frame of shape {tile.shape}, but returned shape {result.shape}."
+            )
+        if not np.isfinite(result).all():
+            raise InputError("The denoiser returned NaN or infinity for a finite frame.")
+        return as_floats(result)
+
+    def parameters(self) -> dict[str, Any]:
+        name = getattr(getattr(self.function, "func", self.function), "__qualname__", type(self.function).__name__)
+        return {"function": name, "halo": self.halo, "version": self.version}

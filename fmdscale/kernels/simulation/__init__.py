@@ -1,0 +1,1 @@
+"""Drawn scenes and simulated detectors."""

@@ -1,0 +1,49 @@
+"""A simulated detector: photons in, counts out."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from scipy import ndimage
+
+from fmdscale.kernels.noise.model import NoiseModel, spectrum_of
+from fmdscale.kernels.types import Array
+
+MAX_CORRELATION = 0.7
+
+
+@dataclass(frozen=True)
+class Detector:
+    gain: float  # counts per photon
+    read_noise: float  # standard deviation, in counts
+    offset: float
+    correlation: float  # of the noise in neighbouring pixels
+    dtype: str  # an integer type rounds and clips
+
+    @property
+    def _taps(self) -> Array:
+        """A filter of unit energy that gives the correlation."""
+        rho = self.correlation
+        side = rho / (1 + math.sqrt(1 - 2 * rho**2))
+        return np.asarray(np.array([side, 1, side]) / math.sqrt(1 + 2 * side**2))
+
+    @property
+    def noise(self) -> NoiseModel:
+        rounding = 1 / 12 if np.dtype(self.dtype).kind in "iu" else 0
+        b = self.read_noise**2 + rounding - self.gain * self.offset
+        return NoiseModel(self.gain, b, self.offset, spectrum_of(np.correlate(self._taps, self._taps, "full")[2:]))
+
+    def expected(self, photons: Array) -> Array:
+        return self.gain * photons + self.offset
+
+    def capture(self, photons: Array, rng: Generator) -> Array:
+        noise = self.gain * (rng.poisson(photons) - photons)
+        noise += self.read_noise * rng.standard_normal(photons.shape, np.float32)
+        for axis in (0, 1) if self.correlation else ():
+            noise = ndimage.correlate1d(noise, self._taps, axis, mode="wrap")
+        counts = self.expected(photons) + noise
+        if np.dtype(self.dtype).kind in "iu":
+            limits = np.iinfo(self.dtype)
+            counts = np.clip(np.rint(counts), limits.min, limits.max)
+        return np.asarray(counts, self.dtype)

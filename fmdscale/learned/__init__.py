@@ -1,0 +1,1 @@
+"""Denoising methods that read learned values from a file: networks, dictionaries and mixtures."""

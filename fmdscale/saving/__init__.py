@@ -1,0 +1,1 @@
+"""Computing a result and writing it to a target."""

@@ -1,0 +1,70 @@
+"""A folder of TIFF files, laid out as the source's files are."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from fmdscale.io.storage.location import Location
+from fmdscale.io.writers.tiff import fits_imagej
+from fmdscale.saving.files.destinations import Folder
+from fmdscale.saving.files.fields import Field
+from fmdscale.saving.files.names import flat_name, label_name, marks_apart, split_suffix
+from fmdscale.saving.files.plan import Bundle, Output, stamp_of
+from fmdscale.saving.files.source_files import with_files
+from fmdscale.saving.files.tiff_files import TiffFile, TiffPacker, tiff_bundle
+from fmdscale.schema import FOV_DIMS
+
+Name = tuple[str, str]  # a path without its suffix, and the suffix
+
+
+def _names(field: Field, files: Sequence[str], one_per_capture: bool) -> list[Name]:
+    """One for each capture, or one for the whole field."""
+    if not files:
+        return [("/".join(label_name(dim, label) for dim, label in field.labels.items()) or "image", "")]
+    # `files` does not tell a further dimension's labels apart, such as the levels of FMD's test set.
+    mark = "".join(f"_{label_name(dim, label)}" for dim, label in field.labels.items() if dim not in FOV_DIMS)
+    if len(files) > 1 and not one_per_capture:
+        files, mark = files[:1], f"{mark}_merged"
+    return [(stem + mark, suffix) for stem, suffix in map(split_suffix, files)]
+
+
+def _tiff_suffix(field: Field, suffix: str, flavour: str | None) -> str:
+    if flavour or not fits_imagej(field.header.dtype):
+        return f".{flavour or 'ome.tif'}"
+    if suffix.lower().endswith((".tif", ".tiff")):
+        return suffix
+    return ".ome.tif" if ".ome" in suffix.lower() else ".tif"
+
+
+def _paths(fields: Sequence[Field], names: list[list[Name]]) -> list[list[str]]:
+    # The series or wells of one file, and files that differ only in their format, are told apart by their labels.
+    sharing: dict[Name, list[int]] = {}
+    for i, own in enumerate(names):
+        sharing.setdefault(own[0], []).append(i)
+    for members in (members for members in sharing.values() if len(members) > 1):
+        dims = ["sample", "fov"] if len({fields[i].labels.get("sample") for i in members}) > 1 else ["fov"]
+        for i in members:
+            mark = flat_name({dim: fields[i].labels[dim] for dim in dims if dim in fields[i].labels})
+            names[i] = [(f"{stem}_{mark}", suffix) for stem, suffix in names[i]]
+    subjects = [f"{field.subject} {i}" for field, own in zip(fields, names, strict=True) for i in range(len(own))]
+    marks = iter(marks_apart(["".join(name) for own in names for name in own], subjects))
+    return [[stem + next(marks) + suffix for stem, suffix in own] for own in names]
+
+
+def _bundles(field: Field, paths: Sequence[str], root: Location, work: Location) -> Iterator[Bundle]:
+    pieces, stamp = [(field, piece) for piece in field.pieces()], stamp_of([field], paths)
+    if len(paths) == 1:
+        yield tiff_bundle(pieces, TiffPacker([TiffFile(root / paths[0])], work, stamp))
+        return
+    for captures, run in groupby(pieces, lambda pair: pair[1].captures):
+        yield tiff_bundle(list(run), TiffPacker([TiffFile(root / paths[i], i) for i in captures], work, stamp))
+
+
+def mirror_outputs(fields: Sequence[Field], folder: Folder, flavour: str | None) -> list[Output]:
+    """``flavour`` is ``tif`` or ``ome.tif``. Without one, each file follows its source."""
+    cuts = [cut for field in fields for cut in with_files(field)]
+    names = [[(stem, _tiff_suffix(cut[0], suffix, flavour)) for stem, suffix in _names(*cut)] for cut in cuts]
+    fields = [field for field, *_ in cuts]
+    return [
+        Output(field.subject, paths, list(_bundles(field, paths, folder.root, folder.work)))
+        for field, paths in zip(fields, _paths(fields, names), strict=True)
+    ]

@@ -1,0 +1,61 @@
+"""Which frames of a field each of its source's files held.
+
+The coordinate ``files`` lists them capture by capture, and within one by channel, but does not say how they
+divide. A field is cut only where their number and names leave no doubt, since a wrong name misleads a measurement.
+"""
+
+import operator
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
+from fmdscale.saving.files.fields import Field
+
+_MOST_CHANNELS = 16
+_WORD = re.compile(r"\d+|[^\W\d_]+")
+
+
+def _names_channel(words: Counter[str], channel: str) -> bool:
+    return any(part == word if part.isdigit() else part in word for part in _WORD.findall(channel) for word in words)
+
+
+def _by_channel(files: Sequence[str], channels: Sequence[str]) -> Iterator[list[Sequence[str]]]:
+    """Each way of dealing the files out in turn so that a channel gets those that bear its name."""
+    words = [Counter(_WORD.findall(file)) for file in files]
+    common = reduce(operator.and_, words)
+    for period in (period for period in range(2, _MOST_CHANNELS + 1) if len(files) % period == 0):
+        starts = [
+            [
+                start
+                for start in range(period)
+                if all(_names_channel(own - common, name) for own in words[start::period])
+            ]
+            for name in channels
+        ]
+        if all(starts):
+            yield [files[own[0] :: period] if len(own) == 1 else [] for own in starts]
+
+
+def _may_be_cut(field: Field, files: Sequence[str]) -> bool:
+    """Coordinates outlive a reordering, so they are trusted only after our own operations."""
+    is_ours = field.variable.lineage.captures is not None
+    is_whole = set(field.captures.values()) == {field.facts.get("captures")}
+    may_be_planes = "Z" in field.header.axes and len(files) % field.header.planes == 0
+    is_selection = any(step["operation"] == "select" for step in field.header.record["recipe"])
+    # The files of an OME set are one image by their metadata, and no longer would be.
+    is_set = ".ome." in files[0].lower() and "*" not in field.facts.get("source", "")
+    return is_ours and is_whole and not (may_be_planes or is_selection or is_set)
+
+
+def with_files(field: Field) -> list[tuple[Field, Sequence[str], bool]]:
+    """The field or each of its channels, with its files, and whether each of those is one capture."""
+    files = str(field.facts["files"]).split("\n") if field.facts.get("files") else []
+    if len(files) < 2 or not _may_be_cut(field, files):
+        return [(field, files, False)]
+    captures, channels = field.facts["captures"], field.header.channels
+    ways = list(_by_channel(files, channels)) if "C" in field.header.axes else []
+    for way in ways:
+        if all(len(own) == captures for own in way) and len({own[0] for own in way}) == len(way):
+            return [(field.channel(i), own, True) for i, own in enumerate(way)]
+    return [(field, files, len(files) == captures and not ways)]

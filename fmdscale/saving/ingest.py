@@ -1,0 +1,68 @@
+"""Image files into an archive."""
+
+import numpy as np
+import xarray as xr
+
+from fmdscale.datasets import describe_groups
+from fmdscale.errors import InputError
+from fmdscale.io.archive.manifest import read_manifest
+from fmdscale.io.opening import is_store, open_groups
+from fmdscale.io.sources.catalogue import KnownFovs
+from fmdscale.io.sources.datasets import open_catalogue
+from fmdscale.io.sources.discovery import discover
+from fmdscale.io.storage.location import Location, Source
+from fmdscale.progress import note
+from fmdscale.saving.archive.store_writer import write_store
+from fmdscale.saving.formats import Format, format_by_suffix
+from fmdscale.saving.outcome import Outcome
+from fmdscale.schema import FOV_DIMS
+
+
+def _known_fovs(archive: Location) -> KnownFovs:
+    manifest = read_manifest(archive) if is_store(archive) else None
+    known: dict[tuple[str, str, str], int] = {}
+    for group in manifest.groups.values() if manifest else ():
+        if "source" in group.tables.coords and group.tables["source"].dims == FOV_DIMS:
+            sources = group.tables["source"].values
+            modality, sample, fov = (group.tables[dim].values for dim in FOV_DIMS)
+            known |= {(modality[i], sample[j], sources[i, j, k]): int(fov[k]) for i, j, k in np.argwhere(sources != "")}
+    return known
+
+
+def find_stacks(
+    source: Source, archive: Location, pattern: str | None, axes: str | None, overwrite: bool
+) -> dict[str, xr.Dataset]:
+    """The source's datasets, with FOVs numbered as the archive has them, or after its last."""
+    root = Location.of(source)
+    if format_by_suffix(archive) != Format("archive"):
+        raise InputError(f"An archive's name ends in .zarr (and not .ome.zarr), unlike {archive}.")
+    if is_store(root):
+        groups, skipped = open_groups(source, masked=False, pattern=pattern, axes=axes), []
+    else:
+        catalogue = discover(root, pattern, axes)
+        known = {} if overwrite else _known_fovs(archive)
+        groups, skipped = open_catalogue(catalogue, masked=False, known=known), catalogue.skipped
+    for line in (*describe_groups(groups), *skipped):
+        note(line)
+    return groups
+
+
+def ingest(
+    source: Source,
+    archive: Source,
+    *,
+    pattern: str | None = None,
+    axes: str | None = None,
+    replace: bool = False,
+    overwrite: bool = False,
+    skip_failed: bool = False,
+) -> Outcome:
+    """Copy image files into an archive, bit for bit. Run again, it adds what is new.
+
+    Args:
+        pattern, axes: As for `open_archive`.
+        replace: Take in the stacks whose files have changed. Else they are left, and named in an error.
+        overwrite, skip_failed: As for `save`.
+    """
+    target = Location.of(archive)
+    return write_store(find_stacks(source, target, pattern, axes, overwrite), target, overwrite, replace, skip_failed)

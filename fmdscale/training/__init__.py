@@ -1,0 +1,1 @@
+"""Learning networks and priors from a user's images."""

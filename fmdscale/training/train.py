@@ -1,0 +1,147 @@
+"""Training a network on an archive: here, on a worker, or across several."""
+
+import contextlib
+import uuid
+from dataclasses import asdict, replace
+from typing import Any
+
+import pandas as pd
+
+from fmdscale.cluster.placement import GPU, require_gpu_worker
+from fmdscale.cluster.schedulers import check_versions, current_client, current_worker, own_cores
+from fmdscale.errors import ClusterError, InputError
+from fmdscale.io.opening import Data, groups_of
+from fmdscale.io.storage.location import Location, Source
+from fmdscale.io.weights_file import WeightsFile
+from fmdscale.learned.networks import FMDNET_WEIGHTS, checked_spec, device_here, wants_gpu
+from fmdscale.nets.devices import cpu_threads
+from fmdscale.nets.ranks import process_group
+from fmdscale.nets.settings import Settings, choose_settings
+from fmdscale.nets.training import Trainer, TrainingData
+from fmdscale.training.data import split_data
+from fmdscale.training.run_folder import RunFolder, progress_bar
+
+_CROP_MULTIPLE = 32
+
+
+def _run_rank(
+    settings: Settings,
+    data: TrainingData,
+    folder: RunFolder,
+    device: str | None,
+    rank: int = 0,
+    ranks: int = 1,
+    channel: str = "",
+) -> None:
+    hardware = device_here(device)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(cpu_threads(own_cores()))
+        if channel and rank == 0:
+            folder.report = lambda share: current_worker().log_event(channel, share)
+        if ranks > 1:
+            from distributed import Variable, worker_client
+
+            address = Variable(channel, stack.enter_context(worker_client(separate_thread=False)))
+            stack.enter_context(
+                process_group(rank, ranks, current_worker().ip, hardware, address.set, lambda: address.get("10m"))
+            )
+        trainer = Trainer(settings, data, folder, hardware, ranks)
+        stack.callback(trainer.sampler.close)
+        trainer.run()
+
+
+def _placements(client: Any, ranks: int, on_gpu: bool) -> list[dict[str, Any]]:
+    """Where each rank is submitted. A lone one goes to any worker that is free."""
+    check_versions(client)
+    if on_gpu:
+        require_gpu_worker(client)
+    resources = {"resources": {GPU: 1}} if on_gpu else {}
+    if ranks == 1:
+        return [resources]
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    fit = sorted(address for address, worker in workers.items() if worker["resources"].get(GPU) or not on_gpu)
+    if len(fit) < ranks:
+        raise ClusterError(f"{ranks} workers were asked for, but the cluster has {len(fit)}{' with a GPU' * on_gpu}.")
+    return [resources | {"workers": [address]} for address in fit[:ranks]]
+
+
+def _run_on_cluster(client: Any, places: list[dict[str, Any]], *arguments: Any) -> None:
+    from distributed import wait
+
+    channel, show = f"fmdscale-train-{uuid.uuid4().hex}", progress_bar()
+    pending = {
+        client.submit(_run_rank, *arguments, rank, len(places), channel, key=f"{channel}-{rank}", **place)
+        for rank, place in enumerate(places)
+    }
+    while pending:
+        with contextlib.suppress(TimeoutError):
+            finished, pending = wait(pending, 1, return_when="FIRST_COMPLETED")
+            client.gather(list(finished))
+        if events := client.get_events(channel):
+            show(events[-1][1])
+
+
+def _starting_weights(model: str, weights: Source | None) -> WeightsFile | None:
+    if weights is None and model != "fmdnet":
+        return None
+    checked_spec(file := WeightsFile.of(weights, FMDNET_WEIGHTS), model)
+    return file
+
+
+def train(
+    source: Data,
+    run_dir: Source,
+    model: str = "fmdnet",
+    *,
+    minutes: float | None = None,
+    steps: int | None = None,
+    preset: str = "default",
+    learning_rate: float | None = None,
+    batch: int | None = None,
+    crop: int | None = None,
+    held_out: int | None = None,
+    weights: Source | None = None,
+    device: str | None = None,
+    workers: int = 1,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Train on repeated captures of still scenes, with no ground truth. The same call again resumes.
+
+    ``run_dir`` gets ``best.safetensors``, ``last.safetensors``, ``log.csv`` and ``curve.png``. With a
+    dask client, the run is a task on a GPU worker, or on any worker if the cluster has none.
+
+    Args:
+        model: ``fmdnet`` is fine-tuned from the bundled weights. ``dncnn``, ``dncnn-direct`` (no
+            residual), ``n2n`` and ``n2n-bn`` (batch norm) start from scratch.
+        minutes, steps: The run ends at whichever comes first; by default after 10 minutes.
+        preset: ``"paper"`` is the FMD paper's recipe, of 400 epochs.
+        learning_rate, batch, crop: In place of the preset's. The batch is that of all workers together.
+        held_out: The FOV to validate on; by default 19, or else the last.
+        weights: To start from.
+        workers: How many of the cluster's train together.
+
+    Returns:
+        The log: ``step``, ``seconds``, ``loss`` and validation ``psnr`` at each check.
+    """
+    client, on_gpu = None if current_worker() else current_client(), wants_gpu(device)
+    given = {"minutes": minutes, "steps": steps, "learning_rate": learning_rate, "batch": batch, "crop": crop}
+    settings, start = choose_settings(model, preset, on_gpu, seed=seed, **given), _starting_weights(model, weights)
+    if workers < 1:
+        raise InputError(f"workers is {workers}, but must be positive.")
+    if settings.batch % workers:
+        raise InputError(f"A batch of {settings.batch} cannot be shared evenly by {workers} workers. Set --batch.")
+    if workers > 1 and client is None:
+        raise ClusterError("Training on several workers needs a cluster: start a dask client, or give --scheduler.")
+    places = [] if client is None else _placements(client, workers, on_gpu)
+
+    split = split_data(groups_of(source), held_out)
+    if (side := min(settings.crop, split.smallest_side) // _CROP_MULTIPLE * _CROP_MULTIPLE) <= 0:
+        raise InputError(f"Crops and frames need at least {_CROP_MULTIPLE} pixels a side, and a lone FOV twice that.")
+    settings, folder = replace(settings, crop=side), RunFolder(Location.of(run_dir))
+    folder.claim(asdict(settings) | {"data": split.ids, "held_out": held_out, "weights": start and start.sha256})
+    data = TrainingData(split.training, split.validation, split.peak, start.read() if start else None)
+    if client is None:
+        _run_rank(settings, data, replace(folder, report=progress_bar()), device)
+    else:
+        _run_on_cluster(client, places, settings, data, folder, device)
+    return folder.read_log()
