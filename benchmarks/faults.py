@@ -62,9 +62,7 @@ class Trial:
     def shards(self) -> dict[str, object]:
         """With when each was written."""
         files = (Location.of(self.target) / "denoised/c").files()
-        return {
-            name: info.get("mtime") or info["LastModified"] for name, info in files.items() if not is_temporary(name)
-        }
+        return {name: info.modified for name, info in files.items() if not is_temporary(name)}
 
     def finish(self, fault: str, finished: dict[str, object]) -> None:
         run("denoise", self.source, self.target)

@@ -13,6 +13,14 @@ class StoreError(FmdscaleError):
     """A store is damaged, unfinished, or holds something that must not be overwritten."""
 
 
+class StorageError(StoreError):
+    """The disk or the server failed, whatever the data."""
+
+
+class AccessDenied(StorageError):
+    """The server refused the credentials, or this use of them."""
+
+
 class ShardError(StoreError):
     """A shard is missing, truncated, corrupt, or not the one that belongs there."""
 

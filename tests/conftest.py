@@ -1,4 +1,5 @@
 import os
+import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from fmdscale.cli import main
 from fmdscale.cluster.schedulers import current_client
+from fmdscale.io.storage import remote
+from tests.services import Moto, s3_server
 
 # Set before any client or worker starts, so that no test can look for real credentials.
 os.environ.update(
@@ -52,3 +55,39 @@ def cli(capsys):
         return SimpleNamespace(out=captured.out, err=captured.err, error=error)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    pytest.importorskip("s3fs")
+    with s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def forget_connections():
+    def forget():
+        remote._filesystem.cache_clear()
+        pytest.importorskip("s3fs").S3FileSystem.clear_instance_cache()
+
+    forget()
+    yield forget
+    forget()
+
+
+@pytest.fixture
+def bucket(s3, monkeypatch, forget_connections):
+    """The URL of an empty prefix. The libraries' own retries are off, so that ours are what is tested."""
+    for name, value in (s3.environment | {"AWS_MAX_ATTEMPTS": "1"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
+    return f"s3://lab/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def quirk(s3, bucket):
+    """Call it with a function that answers some requests in the S3 server's place."""
+    if not isinstance(s3, Moto):
+        pytest.skip("only moto's answers can be changed")
+    yield lambda answer: setattr(s3, "quirk", answer)
+    s3.quirk = None

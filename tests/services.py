@@ -4,11 +4,15 @@ import contextlib
 import json
 import logging
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 HOST = "127.0.0.1"
@@ -56,17 +60,81 @@ class S3Server:
 
 
 class Moto(S3Server):
+    """Set ``quirk`` to a function of a werkzeug request: the response that it returns, if any, replaces moto's."""
+
+    quirk = None
+
+    def _serve(self, environment, start_response):
+        from werkzeug import Request
+
+        response = self.quirk and self.quirk(Request(environment))
+        return (response or self.application)(environment, start_response)
+
     def start(self):
-        from moto.server import ThreadedMotoServer
+        from moto.server import create_backend_app
+        from werkzeug.serving import make_server
 
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        self.server = ThreadedMotoServer(HOST, self.port, verbose=False)
-        self.server.start()
-        self.port = self.server.get_host_and_port()[1]
+        self.application = create_backend_app("s3")
+        self.server = make_server(HOST, self.port, self._serve, threaded=True)
+        self.port = self.server.port
+        self.thread = threading.Thread(target=self.server.serve_forever, args=[0.01], daemon=True)
+        self.thread.start()
 
     def stop(self):
-        self.server.stop()
-        self.server._server.server_close()  # or connections would queue rather than be refused
+        self.server.shutdown()
+        self.thread.join()
+        self.server.server_close()  # or connections would queue rather than be refused
+
+
+def s3_error(status, code):
+    from werkzeug import Response
+
+    return Response(f"<Error><Code>{code}</Code><Message>{code}</Message></Error>", status)
+
+
+def refuse_deletes(request):
+    """The quirk of a bucket without the right to delete. A bulk delete succeeds, with an error for each key."""
+    from werkzeug import Response
+
+    if request.method == "POST" and "delete" in request.args:
+        keys = re.findall("<Key>.*?</Key>", request.get_data(as_text=True))
+        errors = "".join(f"<Error>{key}<Code>AccessDenied</Code></Error>" for key in keys)
+        return Response(f"<DeleteResult>{errors}</DeleteResult>")
+    return s3_error(403, "AccessDenied") if request.method == "DELETE" else None
+
+
+def refuse_conditional_writes(request):
+    """The quirk of a server that knows no ``If-None-Match``."""
+    if request.method == "PUT" and "If-None-Match" in request.headers:
+        request.get_data()
+        return s3_error(501, "NotImplemented")
+    return None
+
+
+class _WebHandler(SimpleHTTPRequestHandler):
+    def send_head(self):
+        self.server.paths.append(self.path)
+        return self.send_error(self.server.faults.pop()) if self.server.faults else super().send_head()
+
+    def send_header(self, name, value):
+        if name not in self.server.left_out:
+            super().send_header(name, value)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextlib.contextmanager
+def web_server(folder):
+    """Serves a folder at ``root``. It first answers with the statuses in ``faults``, and omits headers ``left_out``."""
+    with ThreadingHTTPServer((HOST, 0), partial(_WebHandler, directory=folder)) as server:
+        server.root, server.faults, server.paths, server.left_out = f"http://{HOST}:{server.server_port}", [], [], set()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 class SeaweedFS(S3Server):

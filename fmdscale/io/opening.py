@@ -17,7 +17,7 @@ Data = Source | xr.DataArray | xr.Dataset | Mapping[str, xr.Dataset]
 
 def is_store(location: Location) -> bool:
     """Whether a job of ours has claimed this place, finished or not."""
-    return not location.is_file() and (location / CLAIM).exists()
+    return not location.is_file() and (location / CLAIM).is_visible()
 
 
 def finished_manifest(root: Location) -> Manifest:

@@ -34,9 +34,9 @@ class WeightsFile:
             data = read_bundled(self.where)
         else:
             try:
-                if (info := self.where.info())["type"] == "directory":
+                if self.where.can_list and not self.where.is_file() and self.where.exists():
                     raise InputError(f"{self} is a folder. Give a file, such as a training run's best.safetensors.")
-                if (info["size"] or 0) > _LARGEST:
+                if self.where.size() > _LARGEST:
                     raise InputError(f"{self} is over 256 MiB, too large to be weights.")
                 data = self.where.read()
             except FileNotFoundError:

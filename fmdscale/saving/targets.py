@@ -12,8 +12,7 @@ import xarray as xr
 
 from fmdscale import __version__
 from fmdscale.errors import StoreError
-from fmdscale.io.storage.location import Location
-from fmdscale.io.storage.zarr_stores import is_zarr_store, url_of
+from fmdscale.io.storage.location import Location, is_zarr_store
 from fmdscale.lineage import digest, hex_digest, lineage_of
 from fmdscale.schema import image_names
 
@@ -29,7 +28,7 @@ class _SourceFinder(cloudpickle.Pickler):  # type: ignore[misc]
 
     def persistent_id(self, thing: Any) -> int | None:
         if is_zarr_store(thing):
-            self.sources.add(Location.of(url_of(thing)))
+            self.sources.add(Location.of(thing).place)
         elif hasattr(type(thing), "reads_from") and not isinstance(thing, type):
             self.sources.update(thing.reads_from)
         elif not isinstance(thing, np.ndarray):

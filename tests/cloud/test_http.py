@@ -1,38 +1,25 @@
-import threading
+import os
 import traceback
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
 
 import fmdscale as fs
-from fmdscale.io.storage import location
-from tests.services import HOST
+from fmdscale.io.storage import location, remote
+from tests.services import web_server
 from tests.store.samples import assert_holds, shards, write_ragged
 
 pytest.importorskip("aiohttp")
 
 
-class Handler(SimpleHTTPRequestHandler):
-    def send_head(self):
-        self.server.paths.append(self.path)
-        return self.send_error(self.server.faults.pop()) if self.server.faults else super().send_head()
-
-    def log_message(self, *arguments):
-        pass
-
-
 @pytest.fixture
 def web(tmp_path, monkeypatch):
-    """Serves an archive. It answers with the statuses in ``faults`` first."""
-    monkeypatch.setattr(location, "_RETRY_SECONDS", (0, 0, 0))
-    with ThreadingHTTPServer((HOST, 0), partial(Handler, directory=tmp_path)) as server:
-        server.stacks, server.faults, server.paths = write_ragged(tmp_path / "files"), [], []
-        server.url = f"http://{HOST}:{server.server_port}/a.zarr"
+    """Serves an archive at ``url``."""
+    monkeypatch.setattr(remote, "_RETRY_SECONDS", (0, 0, 0))
+    with web_server(tmp_path) as server:
+        server.stacks, server.url = write_ragged(tmp_path / "files"), f"{server.root}/a.zarr"
         fs.ingest(tmp_path / "files", tmp_path / "a.zarr")
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def test_an_archive_is_read_and_verified_on_the_web(web, tmp_path):
@@ -65,7 +52,7 @@ def test_passing_faults_are_retried(web):
     assert web.faults == []
 
 
-@pytest.mark.parametrize(("status", "most_requests"), [(403, 2), (503, 8)])
+@pytest.mark.parametrize(("status", "most_requests"), [(403, 12), (503, 8)])
 def test_a_lasting_fault_is_named_as_itself_and_without_the_token(web, status, most_requests):
     web.faults += [status] * 50
     signed = web.url + "?token=" + "hunter2"
@@ -80,3 +67,28 @@ def test_a_token_goes_with_each_request_and_into_no_result(web, tmp_path):
     assert all(path.endswith("?token=hunter2") for path in web.paths)
     assert_holds(fs.open_archive(tmp_path / "copy.zarr").raw, web.stacks)
     assert "hunter2" not in repr(fs.open_archive(tmp_path / "copy.zarr").to_dict(data=True))
+
+
+def test_a_fingerprint_follows_the_time_of_change_and_is_unknown_without_it(web, tmp_path):
+    file, fingerprints = location.Location.of(f"{web.root}/digits"), []
+    for seconds in (1e9, 1e9, 1e9 + 5):
+        (tmp_path / "digits").write_bytes(b"0123456789")
+        os.utime(tmp_path / "digits", (seconds, seconds))
+        fingerprints.append(file.stat().fingerprint)
+    assert fingerprints[0] == fingerprints[1] != fingerprints[2]
+    web.left_out.add("Last-Modified")
+    assert file.stat().fingerprint is None
+
+
+def test_a_file_is_read_from_a_server_that_tells_no_sizes(web):
+    web.left_out.add("Content-Length")
+    url = f"{web.root}/files/Confocal_B/raw/2/frame0001.png"
+    assert (fs.open_archive(url).raw.squeeze().values == web.stacks["B", 2][1]).all()
+
+
+def test_an_ome_zarr_is_read_with_retries_and_its_token(web, tmp_path):
+    fs.save(fs.open_archive(tmp_path / "a.zarr").raw.sel(sample="B", fov=2), tmp_path / "one.ome.zarr")
+    raw = fs.open_archive(f"{web.root}/one.ome.zarr?token=hunter2").raw
+    web.faults += [503, 500]
+    np.testing.assert_array_equal(raw.squeeze()[: len(web.stacks["B", 2])], web.stacks["B", 2])
+    assert not web.faults and all(path.endswith("?token=hunter2") for path in web.paths)

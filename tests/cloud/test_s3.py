@@ -2,6 +2,7 @@ import logging
 import runpy
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,11 +11,12 @@ import dask
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
 import fmdscale as fs
-from fmdscale.io.storage import location
+from fmdscale.io.storage import cloud, remote
 from fmdscale.io.storage.location import Location
-from tests.services import SECRET, SeaweedFS
+from tests.services import SECRET, SeaweedFS, refuse_conditional_writes, refuse_deletes, s3_error
 from tests.store.samples import NOISE, Camera, assert_holds, frames, plain, write_ragged, write_stack
 
 LENGTHS = {("B", 1): 3, ("B", 2): 2, ("C", 1): 3}
@@ -38,7 +40,7 @@ def objects(s3, url):
 
 
 def on_each_pause(monkeypatch, action):
-    monkeypatch.setattr(location, "time", SimpleNamespace(sleep=action))
+    monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=action))
 
 
 def test_files_in_a_bucket_become_a_growing_archive_and_the_same_result_as_on_disk(s3, bucket, tmp_path, cli):
@@ -104,6 +106,68 @@ def test_only_the_first_exclusive_write_succeeds(bucket):
     assert Location.of(f"{bucket}/claim").read() == b"first"
 
 
+def test_without_conditional_writes_one_of_several_racing_writers_succeeds(s3, bucket, quirk):
+    def create(content):
+        try:
+            Location.of(f"{bucket}/claim").write([content], exclusive=True)
+        except FileExistsError:
+            return None
+        return content
+
+    quirk(refuse_conditional_writes)
+    with ThreadPoolExecutor(4) as pool:
+        winners = list(filter(None, pool.map(create, [b"a", b"b", b"c", b"d"])))
+    assert list(objects(s3, bucket).values()) == winners and len(winners) == 1
+
+
+def test_the_lock_of_a_killed_writer_is_outwaited(bucket, quirk, monkeypatch):
+    quirk(refuse_conditional_writes)
+    monkeypatch.setattr(cloud, "_LOCK_SECONDS", 0.01)
+    Location.of(f"{bucket}/.claim.{'0' * 32}.partial").write([b""])
+    Location.of(f"{bucket}/claim").write([b"mine"], exclusive=True)
+    assert Location.of(f"{bucket}/claim").read() == b"mine"
+
+
+def test_a_refused_delete_raises(bucket, quirk):
+    (Location.of(bucket) / "a/b").write([b"old"])
+    quirk(refuse_deletes)
+    for remove in (Location.of(f"{bucket}/a").remove, lambda: Location.of(bucket).remove_all(["a/b"])):
+        with pytest.raises(fs.StoreError, match="a/b cannot be deleted: AccessDenied"):
+            remove()
+
+
+def test_objects_are_moved_and_removed_by_their_exact_names(s3, bucket, tmp_path):
+    root = Location.of(bucket)
+    for name, content in {"a1": b"1", "a[1]": b"2", "empty": b""}.items():
+        (tmp_path / "file").write_bytes(content)
+        Location.of(tmp_path / "file").move_to(root / name)
+    (root / "a[1]").move_to(root / "b/c*")
+    assert {name: (root / name).read() for name in root.files()} == {"a1": b"1", "b/c*": b"2", "empty": b""}
+    root.remove_all(["b/c*", "absent", "a?"])
+    assert sorted(root.files()) == ["a1", "empty"] and not list(tmp_path.iterdir())
+
+
+def test_reading_an_object_takes_one_request(bucket, quirk):
+    (file := Location.of(f"{bucket}/shard")).write([b"pixels"])
+    quirk((requests := []).append)
+    assert file.read() == b"pixels" and len(requests) == 1
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_an_ome_zarr_opens_without_the_right_to_list(s3, bucket, quirk, tmp_path, zarr_format):
+    multiscales = {"multiscales": [{"axes": list("tyx"), "datasets": [{"path": "0"}]}]}
+    group = zarr.open_group(tmp_path / "m.zarr", mode="w", zarr_format=zarr_format, attributes=multiscales)
+    group.create_array("0", data=(pixels := frames(1)), chunks=(1, *pixels.shape[1:]))
+    for path in Location.of(tmp_path).files():
+        Location.of(f"{bucket}/{path}").write([(tmp_path / path).read_bytes()])
+    keys = {f"/lab/{key}" for key in objects(s3, bucket)}
+    quirk(lambda request: None if request.path in keys else s3_error(403, "AccessDenied"))
+    np.testing.assert_array_equal(fs.open_archive(f"{bucket}/m.zarr").raw.squeeze(), pixels)
+    keys.remove(next(key for key in keys if key.endswith(("0.0.0", "0/0/0"))))
+    with pytest.raises(fs.StoreError, match="AccessDenied"):  # never a blank frame
+        fs.open_archive(f"{bucket}/m.zarr").raw.compute()
+
+
 def test_opening_takes_the_same_few_requests_whatever_the_size(bucket, monkeypatch):
     import s3fs
 
@@ -133,7 +197,7 @@ def test_a_server_that_stops_and_starts_is_waited_for_or_else_resumed(s3, bucket
 
     def start_the_first_time(seconds):
         if len(outages) == 2:
-            monkeypatch.setattr(location, "time", SimpleNamespace(sleep=lambda seconds: None))
+            monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=lambda seconds: None))
             s3.start()
 
     on_each_pause(monkeypatch, start_the_first_time)
@@ -142,7 +206,7 @@ def test_a_server_that_stops_and_starts_is_waited_for_or_else_resumed(s3, bucket
             fs.save(Camera(stop_once).images(LENGTHS), f"{bucket}/a.zarr", skip_failed=True)
     finally:
         s3.start()
-    monkeypatch.setattr(location, "time", time)
+    monkeypatch.setattr(remote, "time", time)
     with pytest.raises(fs.StoreError, match="unfinished"):
         fs.open_archive(f"{bucket}/a.zarr")
     assert fs.save(Camera().images(LENGTHS), f"{bucket}/a.zarr").kept == 2

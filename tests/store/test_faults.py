@@ -13,7 +13,7 @@ import pytest
 import xarray as xr
 
 import fmdscale as fs
-from fmdscale.io.storage.location import Location
+from fmdscale.io.storage.local import LocalPath
 from fmdscale.saving.archive import store_run
 from tests.store.samples import Camera, assert_holds, contents, flip_bit, frames, plain, shards, versions, write_stack
 
@@ -84,7 +84,7 @@ class Death(BaseException):
 def test_growth_can_die_before_any_one_of_its_writes(lab, monkeypatch, tmp_path):
     old = dict(lab.stacks)
     lab.stacks["A", 3] = write_stack(lab.files, "A", 3, frames(7))
-    write, budget = Location.write, 0
+    write, budget = LocalPath.write, 0
 
     def mortal_write(location, *arguments):
         nonlocal budget
@@ -98,7 +98,7 @@ def test_growth_can_die_before_any_one_of_its_writes(lab, monkeypatch, tmp_path)
         fs.ingest(lab.files, store)
         return writes - budget
 
-    monkeypatch.setattr(Location, "write", mortal_write)
+    monkeypatch.setattr(LocalPath, "write", mortal_write)
     total = grow(clean := shutil.copytree(lab.archive, tmp_path / "clean.zarr"), 999)
     for writes in (0, 1, 2, 3, total - 1):  # the turn, the shard, the manifest, and the metadata's first and last
         store = shutil.copytree(lab.archive, tmp_path / f"{writes}.zarr")
@@ -139,18 +139,18 @@ def test_after_sigkill_the_same_command_finishes_only_what_is_missing(lab, cli):
 
 
 def test_a_full_disk_stops_the_run_and_leaves_no_part_of_a_shard(lab, cli, monkeypatch):
-    count, write_local = itertools.count(), Location._write_local
+    count, write_local = itertools.count(), LocalPath._write
 
     def half_of(parts):
         yield parts[0]
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    def write_until_full(location, parts, exclusive):
+    def write_until_full(location, parts, *options):
         is_full = "/raw/c/" in location.url and next(count) > 0
-        write_local(location, half_of(parts) if is_full else parts, exclusive)
+        write_local(location, half_of(parts) if is_full else parts, *options)
 
     with monkeypatch.context() as patch, dask.config.set(scheduler="sync"):
-        patch.setattr(Location, "_write_local", write_until_full)
+        patch.setattr(LocalPath, "_write", write_until_full)
         assert "No space left on device" in cli("ingest", lab.files, lab.result, "--skip-failed").error
     assert_unfinished(lab.result)
     assert len(contents(lab.result / "raw")) == 1

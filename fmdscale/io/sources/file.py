@@ -3,17 +3,24 @@
 import io
 import posixpath
 import tarfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
 from fmdscale.errors import FmdscaleError, InputError
-from fmdscale.io.storage.location import Location, redact, version_of
+from fmdscale.io.storage.location import FileInfo, Location, redact
 
 READING_THREADS = 16  # they wait for storage more than they compute
 
 _READ_AHEAD = 2**16  # bytes; a request for these takes about as long as one for a few
+_UNKNOWN = "unknown-"
+
+
+def unknown_version() -> str:
+    """For a file whose storage cannot tell whether it has changed. It equals no other, so no old result is kept."""
+    return _UNKNOWN + uuid.uuid4().hex
 
 
 @contextmanager
@@ -76,8 +83,15 @@ class SourceFile(NamedTuple):
 
     @classmethod
     def at(cls, location: Location, path: str) -> "SourceFile":
-        info = location.info()
-        return cls(location, path, info["size"], version_of(info))
+        return cls.listed(location, path, location.stat())
+
+    @classmethod
+    def listed(cls, location: Location, path: str, info: FileInfo) -> "SourceFile":
+        return cls(location, path, info.size, info.fingerprint or unknown_version())
+
+    @property
+    def is_version_known(self) -> bool:
+        return _UNKNOWN not in self.version
 
     def __str__(self) -> str:
         return f"{self.path} in {self.location}" if self.tar else str(self.location)

@@ -10,7 +10,8 @@ from fmdscale.io.sources.file import SourceFile, reading, tar_members
 from fmdscale.io.sources.formats import READABLE, STORE, is_readable, refusal, suffix_of
 from fmdscale.io.sources.naming import natural_order
 from fmdscale.io.sources.remarks import Remarks
-from fmdscale.io.storage.location import Location, version_of
+from fmdscale.io.storage.local import file_info
+from fmdscale.io.storage.location import Location
 
 # In a folder that fmdscale exports: its records, and the file that is there until all others are.
 EXPORT_WORK, UNFINISHED = ".fmdscale-export", "UNFINISHED.txt"
@@ -22,9 +23,9 @@ _STORE_MARK = re.compile(rf"(.*?/)({'|'.join(map(re.escape, _STORE_MARKS))})(?:/
 _LITTER = re.compile(r"(^|/)(\.|__MACOSX/|@eaDir/|\$RECYCLE\.BIN/|Thumbs\.db$|desktop\.ini$)")
 
 
-def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[SourceFile]:
+def _walk(folder: Location, prefix: str, above: frozenset[str]) -> Iterator[SourceFile]:
     """Unlike a plain walk it stays out of stores, which may hold millions of chunks. Links are followed."""
-    with reading(folder), os.scandir(folder) as scan:
+    with reading(folder), os.scandir(folder.url) as scan:
         entries = list(scan)
     marks = [entry for entry in entries if entry.name in _STORE_MARKS] if prefix else []
     for entry in marks or entries:
@@ -32,22 +33,21 @@ def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[SourceFil
         if marks or not entry.is_dir():
             # A broken link fails later, under its name, if it is an image.
             status = entry.stat(follow_symlinks=not entry.is_symlink() or os.path.exists(entry))
-            version = version_of({"size": status.st_size, "mtime": status.st_mtime})
-            yield SourceFile(Location(entry.path), path, status.st_size, version)
+            yield SourceFile.listed(folder / entry.name, path, file_info(status))
         elif _LITTER.search(f"{entry.name}/"):
-            yield SourceFile(Location(entry.path), f"{path}/", 0, "")
+            yield SourceFile(folder / entry.name, f"{path}/", 0, "")
         elif (real := os.path.realpath(entry)) not in above:
-            yield from _walk(entry.path, f"{path}/", above | {real})
+            yield from _walk(folder / entry.name, f"{path}/", above | {real})
 
 
 def _below(root: Location) -> list[SourceFile]:
     if root.is_local:
-        return list(_walk(root.url, "", frozenset([root.url])))
+        return list(_walk(root, "", frozenset([root.url])))
     return [
         # A web server's listing has no sizes.
         SourceFile.at(root / path, path)
-        if info.get("size") is None and (is_readable(path) or suffix_of(path) == ".tar")
-        else SourceFile(root / path, path, info.get("size") or 0, version_of(info))
+        if info.size < 0 and (is_readable(path) or suffix_of(path) == ".tar")
+        else SourceFile.listed(root / path, path, info)
         for path, info in root.files().items()
     ]
 
@@ -106,9 +106,9 @@ def list_files(root: Location, remarks: Remarks) -> tuple[list[SourceFile], bool
         if suffix_of(root.name) == ".tar":
             return _images_among([_existing(root)], remarks), False
         raise InputError(f"{root}: {refusal(root.name) or f'fmdscale reads {READABLE}, and knows them by suffix'}.")
-    if (root / UNFINISHED).exists() and (root / EXPORT_WORK).exists():
+    if (root / UNFINISHED).is_visible() and (root / EXPORT_WORK).exists():
         raise StoreError(f"{root} is unfinished. Run the job that writes it again: it resumes.")
-    if any((root / mark).exists() for mark in _ZARR_MARKS):
+    if any((root / mark).is_visible() for mark in _ZARR_MARKS):
         return [SourceFile(root, root.name + STORE, 0, "")], False
     if not root.exists():
         hint = " Give the folder, and choose its files with --pattern." * ("*" in root.name)

@@ -11,7 +11,7 @@ import xarray as xr
 
 from fmdscale.cluster.submission import Call, run_calls
 from fmdscale.cluster.units import Failure
-from fmdscale.errors import ShardError, StoreError
+from fmdscale.errors import AccessDenied, ShardError, StorageError, StoreError
 from fmdscale.io.archive.manifest import DAMAGE_LIST, MANIFEST, Manifest, decode_manifest, encode_manifest
 from fmdscale.io.archive.shard import Note, Shard
 from fmdscale.io.archive.view import ROOT_DOCUMENT, write_view
@@ -128,7 +128,7 @@ class StoreRun:
             if isinstance(result, Failure):
                 block.plan.failed[block.place] = True
                 self.outcome.failed.setdefault(block.name, str(result))
-                if type(result.error) is StoreError:
+                if type(result.error) in (StoreError, StorageError, AccessDenied):
                     unreachable.add(block.name)
                 if isinstance(result.error, _TargetError) or len(unreachable) >= _MOST_FAULTS_IN_A_ROW:
                     raise StoreError(

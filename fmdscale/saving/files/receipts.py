@@ -22,7 +22,7 @@ class Receipt:
         """None unless every file is still there, at its size."""
         try:
             entry = json.loads(self.location.read())
-            whole = all((self.base / path).info()["size"] == size for path, size in entry["files"].items())
+            whole = all((self.base / path).size() == size for path, size in entry["files"].items())
             return list(map(Note.decode, entry["notes"])) if whole else None
         except (FileNotFoundError, ValueError):
             return None

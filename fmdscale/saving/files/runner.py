@@ -8,7 +8,7 @@ from typing import Any
 
 from fmdscale.cluster.submission import Call, run_calls
 from fmdscale.cluster.units import Failure
-from fmdscale.errors import ClusterError, StoreError
+from fmdscale.errors import AccessDenied, ClusterError, StorageError, StoreError
 from fmdscale.io.sources.file import READING_THREADS
 from fmdscale.io.storage.location import Location
 from fmdscale.kernels.threads import parallel_map
@@ -91,7 +91,7 @@ class Run:
             self.outcome.failed.setdefault(field.name_of(pieces), str(result))
             self.failed.add(field)
         # A full disk or a dead server is no bad stack: every other would fail too.
-        self.store_faults_in_a_row += type(result.error) is StoreError
+        self.store_faults_in_a_row += type(result.error) in (StoreError, StorageError, AccessDenied)
         if self.store_faults_in_a_row >= _MOST_STORE_FAULTS:
             raise StoreError(f"{result}. The target is unfinished: run the job again when that is mended.")
         return False

@@ -80,7 +80,7 @@ class TiffPacker:
         )
         write = partial(write_tiff, path, stacks, {"stamp": self.stamp, **record_of(parts)}, is_ome(file.location.name))
         try:
-            size = Location(path.as_posix()).attempt(write)
+            size = Location.of(path).attempt(write)
             self._publish(path, file.location)
             return size
         finally:
@@ -89,11 +89,7 @@ class TiffPacker:
     def _publish(self, path: Path, target: Location) -> None:
         if not self.may_replace and target.exists() and (read_record(target) or {}).get("stamp") != self.stamp:
             raise StoreError(f"Another program wrote {target} meanwhile. Choose another target")
-        if target.is_local:
-            target.attempt(lambda: Path(target.url).parent.mkdir(parents=True, exist_ok=True))
-            target.attempt(lambda: path.replace(target.url))
-        else:
-            target.attempt(lambda: target.fs.put_file(str(path), target.url))
+        Location.of(path).move_to(target)
 
 
 def _stage(work: Location, name: str, parts: Sequence[Part]) -> Sizes:

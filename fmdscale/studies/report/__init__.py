@@ -27,8 +27,7 @@ def _groups(source: Any) -> dict[str, xr.Dataset]:
 def _check_target(target: Location) -> None:
     if not target.name.lower().endswith((".html", ".htm")):
         raise InputError(f"A report's name ends in .html, unlike {target}.")
-    if target.is_web:
-        raise InputError(f"{target}: web addresses are read-only. Write to a path, s3:// or gs://.")
+    target.require_writable()
     if target.exists() and not (target.is_file() and target.read(0, len(SIGNATURE)) == SIGNATURE.encode()):
         raise StoreError(f"{target} exists and is no fmdscale report, so it is not overwritten. Choose another name.")
 

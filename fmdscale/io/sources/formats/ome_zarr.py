@@ -1,31 +1,42 @@
 """OME-Zarr images, plates and collections, versions 0.1 to 0.5. Only the full resolution is read."""
 
+import contextlib
 import itertools
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import zarr
 
-from fmdscale.errors import InputError
-from fmdscale.io.sources.file import SourceFile, reading
+from fmdscale.errors import AccessDenied, InputError
+from fmdscale.io.sources.file import READING_THREADS, SourceFile, reading, unknown_version
 from fmdscale.io.sources.formats.units import micrometres, seconds
 from fmdscale.io.sources.image import Contents, Image, Scale, deferred
-from fmdscale.io.storage.location import Location, version_of
+from fmdscale.io.storage.location import FileInfo, Location
+from fmdscale.io.storage.zarr_stores import store_of
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import digest
 
 _AXES_BY_TYPE = {"time": "T", "channel": "C"}
+_MOST_CHUNKS_ASKED_FOR = 4096
+
+
+def _document(file: Location) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read() or "{}"))
+    except (FileNotFoundError, AccessDenied):  # a bucket that may not be listed denies access to a missing key
+        return {}
 
 
 def _attributes(group: Location) -> dict[str, Any]:
-    if document := (group / "zarr.json").read_if_present():
-        attributes = json.loads(document).get("attributes", {})
+    if document := _document(group / "zarr.json"):
+        attributes = document.get("attributes", {})
         return dict(attributes.get("ome", attributes))
-    return dict(json.loads((group / ".zattrs").read_if_present() or "{}"))
+    return _document(group / ".zattrs")
 
 
 def _series_paths(group: Location) -> Iterator[str]:
@@ -57,7 +68,7 @@ def _read_frames(location: Location, axes: str, indices: Array) -> Array:
     first, last = indices.min(axis=0), indices.max(axis=0)
     box = tuple(slice(first[i], last[i] + 1) if i in others else slice(None) for i in range(len(axes)))
     with reading(location):
-        pixels = np.asarray(zarr.open_array(location.url, mode="r")[box])
+        pixels = np.asarray(zarr.open_array(store_of(location), mode="r")[box])
     pixels = pixels.transpose(*others, axes.index("Y"), axes.index("X"))[None]
     return np.asarray(pixels[np.zeros(len(indices), int), *(indices - first).T[others]])
 
@@ -83,22 +94,45 @@ def _scale(multiscale: dict[str, Any], letters: str) -> Scale:
     return Scale(x, y, z, seconds(*given.get("T", (0,))))
 
 
-def _version_and_gaps(location: Location, array: Any) -> tuple[str, int]:
-    """What changes with any chunk, and how many chunks are not stored. A web server lists none."""
-    if not location.can_list:
-        return str(digest(array.metadata.to_dict())), 0
+def _listed_chunks(location: Location, array: Any) -> dict[str, FileInfo]:
     files, first_key = location.files(), array.metadata.encode_chunk_key((0,) * array.ndim)
     zeroed = {name: re.sub("[0-9]+", "0", name) for name in files}
-    chunks = {name: version_of(info) for name, info in files.items() if zeroed[name] == first_key}
+    chunks = {name: info for name, info in files.items() if zeroed[name] == first_key}
     if not chunks and first_key.replace(".", "/") in zeroed.values():
         raise InputError(
             f'{location} has its chunks in folders, where Zarr would not find them. Set "dimension_separator" to "/" '
             "in its .zarray."
         )
-    expected = math.prod(
-        math.ceil(size / step) for size, step in zip(array.shape, array.shards or array.chunks, strict=True)
-    )
-    return str(digest([array.metadata.to_dict(), chunks])), max(expected - len(chunks), 0)
+    return chunks
+
+
+def _stored_chunks(location: Location, array: Any, grid: Sequence[int]) -> dict[str, FileInfo] | None:
+    """Where the storage cannot be listed, each chunk is asked for. None if they are too many for that."""
+
+    def stat(key: str) -> FileInfo | None:
+        try:
+            return (location / key).stat()
+        except (FileNotFoundError, AccessDenied):
+            return None
+
+    if location.can_list:
+        with contextlib.suppress(AccessDenied):
+            return _listed_chunks(location, array)
+    if math.prod(grid) > _MOST_CHUNKS_ASKED_FOR:
+        return None
+    keys = [array.metadata.encode_chunk_key(index) for index in np.ndindex(*grid)]
+    with ThreadPoolExecutor(READING_THREADS) as pool:
+        return {key: info for key, info in zip(keys, pool.map(stat, keys), strict=True) if info}
+
+
+def _version_and_gaps(location: Location, array: Any) -> tuple[str, int]:
+    """What changes with any chunk, and how many chunks are not stored."""
+    grid = [math.ceil(size / step) for size, step in zip(array.shape, array.shards or array.chunks, strict=True)]
+    if (chunks := _stored_chunks(location, array, grid)) is None:
+        return unknown_version(), 0
+    fingerprints = {name: info.fingerprint for name, info in chunks.items()}
+    version = str(digest([array.metadata.to_dict(), fingerprints])) if all(fingerprints.values()) else unknown_version()
+    return version, max(math.prod(grid) - len(chunks), 0)
 
 
 def read(store: SourceFile) -> Contents:
@@ -106,7 +140,7 @@ def read(store: SourceFile) -> Contents:
     for group, attributes, well in _images_in(store.location):
         multiscale = attributes["multiscales"][0]
         location, letters = group / multiscale["datasets"][0]["path"], "".join(map(_letter, _axes(multiscale)))
-        array = zarr.open_array(location.url, mode="r")
+        array = zarr.open_array(store_of(location), mode="r")
         if len(letters) != array.ndim or any(letters.count(letter) != 1 for letter in "YX"):
             raise ValueError(f"the axes of {location} do not describe frames of y and x")
         version, missing = _version_and_gaps(location, array)
