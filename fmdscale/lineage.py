@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 from dask.base import tokenize
 
+from fmdscale.cluster.dask_internals import get_mark, set_mark
 from fmdscale.schema import stack_dims
 
 Step = dict[str, Any]
@@ -65,14 +66,13 @@ def mix(ids: Any, salt: Any) -> Any:
 
 def attach(array: Labelled, lineage: Lineage) -> None:
     if array.chunks is not None:
-        array.data.dask.layers[array.data.name].fmdscale_lineage = array.dims, lineage
+        set_mark(array.data, "lineage", (array.dims, lineage))
 
 
 def lineage_of(array: Labelled) -> Lineage:
     """Ours if one of our operations made the array; else one that rests on its dask token."""
     if array.chunks is not None:
-        layer = array.data.dask.layers.get(array.data.name)
-        dims, lineage = getattr(layer, "fmdscale_lineage", (None, None))
+        dims, lineage = get_mark(array.data, "lineage") or (None, None)
         if dims == array.dims and isinstance(lineage, Lineage):
             return lineage
     token = tokenize(array.data, array.dims)

@@ -18,10 +18,10 @@ LAYERS = [
     "messages",
     "progress",
     "schema",
-    "lineage",
     "kernels",
     "nets",
     "cluster",
+    "lineage",
     "io",
     "datasets",
     "learned",
@@ -54,6 +54,12 @@ def test_each_layer_imports_only_those_below_it():
             if upward or labelled or (top == "torch" and layer != "nets") or top in ("bm3d", "vapoursynth"):
                 wrong.append(f"{path.relative_to(PACKAGE)} imports {top}.{rest}")
     assert wrong == []
+
+
+def test_one_module_alone_imports_the_internals_of_dask():
+    internals = ("dask.blockwise", "dask.core", "dask.highlevelgraph", "dask.layers", "dask.graph_", "dask._")
+    users = {path.name for path in PACKAGE.rglob("*.py") for name in imports_of(path) if name.startswith(internals)}
+    assert users == {"dask_internals.py"}
 
 
 def test_help_imports_nothing_heavy():

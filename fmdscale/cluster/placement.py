@@ -8,8 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from dask.highlevelgraph import HighLevelGraph
-
+from fmdscale.cluster.dask_internals import Graph, marked_layers, set_mark, worker_resources
 from fmdscale.cluster.schedulers import current_worker, patience
 from fmdscale.errors import ClusterError
 
@@ -31,7 +30,7 @@ def has_gpu_worker(client: Any) -> bool:
 def may_use_gpu() -> bool:
     """A worker without the resource leaves its machine's GPUs to those that have it."""
     worker = current_worker()
-    return worker is None or bool(worker.state.total_resources.get(GPU))
+    return worker is None or bool(worker_resources(worker).get(GPU))
 
 
 def require_gpu_worker(client: Any) -> None:
@@ -47,11 +46,12 @@ def require_gpu_worker(client: Any) -> None:
 
 
 def mark_for_gpu(array: Any) -> None:
-    array.dask.layers[array.name].fmdscale_gpu = True
+    """Have `run_calls` send this dask array's tasks to GPU workers."""
+    set_mark(array, "gpu")
 
 
-def gpu_layers(graph: HighLevelGraph, client: Any) -> set[str]:
-    names = {name for name, layer in graph.layers.items() if getattr(layer, "fmdscale_gpu", False)}
+def gpu_layers(graph: Graph, client: Any) -> set[str]:
+    names = marked_layers(graph, "gpu")
     if names and client is not None:
         require_gpu_worker(client)
     return names

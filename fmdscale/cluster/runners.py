@@ -9,12 +9,10 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import cloudpickle
-import dask.threaded
-from dask.base import get_scheduler
 from dask.task_spec import Task, TaskRef
 
 from fmdscale import __version__
-from fmdscale.cluster.graphs import layer_name
+from fmdscale.cluster.dask_internals import layer_name, run_on_local_scheduler
 from fmdscale.cluster.placement import gpu_resources
 from fmdscale.cluster.schedulers import check_versions, current_worker, patience, wrong_versions
 from fmdscale.cluster.units import Failure, Unit, run_unit
@@ -31,12 +29,12 @@ class Batch(NamedTuple):
 
 
 def _run_here(batch: Batch) -> None:
-    def finished(key: Any, result: Any, *state: Any) -> None:
+    def finished(key: Any, result: Any) -> None:
         if key in batch.outputs:
             batch.outputs[key](result)
 
     graph = {unit.key: Task(unit.key, run_unit, unit, *map(TaskRef, unit.inputs)) for unit in batch.units}
-    (get_scheduler() or dask.threaded.get)(graph, list(batch.outputs), callbacks=[(None, None, None, finished, None)])
+    run_on_local_scheduler(graph, list(batch.outputs), finished)
 
 
 def run_locally(batches: Iterable[Batch]) -> None:

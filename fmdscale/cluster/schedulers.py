@@ -11,6 +11,7 @@ from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 
 from fmdscale import __version__
+from fmdscale.cluster.dask_internals import worker_threads
 from fmdscale.errors import ClusterError
 
 _CONNECT_SECONDS = 15
@@ -41,7 +42,7 @@ def is_future(thing: Any) -> bool:
 def own_cores() -> int:
     """The cores that this process may use: a worker's threads, or dask's ``num_workers``."""
     worker = current_worker()
-    return int(worker.state.nthreads if worker else dask.config.get("num_workers", None) or CPU_COUNT)
+    return worker_threads(worker) if worker else int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
 def patience() -> float:

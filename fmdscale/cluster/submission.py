@@ -4,10 +4,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from fmdscale.cluster.graphs import TaskSource, layer_name
+from fmdscale.cluster.dask_internals import Graph, TaskSource, graph_of, layer_name, marked_layers, set_mark
 from fmdscale.cluster.placement import gpu_layers
 from fmdscale.cluster.runners import Batch, ClusterRunner, run_locally
 from fmdscale.cluster.schedulers import check_versions, current_client, is_future
@@ -29,7 +28,7 @@ Done = Callable[[Call, Any], None]
 
 def mark_pooled(array: Any) -> None:
     """Say that this small array depends on many stacks: each of its blocks is computed once, not in every batch."""
-    array.dask.layers[array.name].fmdscale_pooled = True
+    set_mark(array, "pooled")
 
 
 def _itself(value: Any) -> Any:
@@ -39,9 +38,9 @@ def _itself(value: Any) -> Any:
 
 
 class _Submission:
-    def __init__(self, graph: HighLevelGraph, client: Any) -> None:
+    def __init__(self, graph: Graph, client: Any) -> None:
         self.source, self.client, self.on_gpu = TaskSource(graph), client, gpu_layers(graph, client)
-        self.pooled = {name for name, layer in graph.layers.items() if getattr(layer, "fmdscale_pooled", False)}
+        self.pooled = marked_layers(graph, "pooled")
         self.pooled_values: dict[Any, Any] = {}
 
     def _batch_size(self) -> int:
@@ -95,5 +94,4 @@ def run_calls(arrays: Sequence[Any], groups: Iterable[Sequence[Call]], done: Don
     """
     if (client := current_client()) is not None:
         check_versions(client)
-    graph = HighLevelGraph.merge(*(array.dask for array in arrays)) if arrays else HighLevelGraph({}, {})
-    _Submission(graph, client).run(groups, done)
+    _Submission(graph_of(arrays), client).run(groups, done)

@@ -10,8 +10,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import dask.core
-
+from fmdscale.cluster.dask_internals import dependencies, run_tasks
 from fmdscale.errors import FmdscaleError
 
 _MOST_TASKS = 48  # so that a wide reduction still spreads over the workers
@@ -46,7 +45,7 @@ def run_unit(unit: Unit, *inputs: Any) -> Any:
     if failure := next((value for value in inputs if isinstance(value, Failure)), None):
         return failure
     try:
-        return dask.core.get(unit.tasks, [unit.key], dict(zip(unit.inputs, inputs, strict=True)))[0]
+        return run_tasks(unit.tasks, unit.key, dict(zip(unit.inputs, inputs, strict=True)))
     except Exception as error:
         cause: BaseException | None = error
         while cause is not None:  # or each failure would keep its block in memory
@@ -62,12 +61,12 @@ def _needs(graph: Mapping[Any, Any], outputs: Sequence[Any], given: Collection[A
     keys = {*graph, *given}
     pending: list[tuple[Any, set[Any] | None]] = [(key, None) for key in reversed(outputs)]
     while pending:
-        key, dependencies = pending.pop()
-        if dependencies is not None:
-            needs[key] = dependencies
+        key, needed = pending.pop()
+        if needed is not None:
+            needs[key] = needed
         elif key not in needs:
-            dependencies = dask.core.keys_in_tasks(keys, [graph[key]])
-            pending += [(key, dependencies), *((other, None) for other in dependencies if other not in needs)]
+            needed = dependencies([graph[key]], keys)
+            pending += [(key, needed), *((other, None) for other in needed if other not in needs)]
     return needs
 
 

@@ -7,10 +7,8 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
-from dask.blockwise import blockwise
-from dask.highlevelgraph import HighLevelGraph
-from dask.layers import ArraySliceDep
 
+from fmdscale.cluster.dask_internals import on_demand_array
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import Lineage, attach, hex_digest
 
@@ -42,7 +40,7 @@ class _Block:
     def __init__(self, loader: Loader | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.loader, self.shape, self.dtype = loader, shape, dtype
 
-    def load(self) -> Array:
+    def __call__(self) -> Array:
         if self.loader is None:
             return absent(self.shape, self.dtype)
         frames = self.loader()
@@ -53,26 +51,16 @@ class _Block:
         return block
 
 
-class _Blocks(ArraySliceDep):
-    def __init__(
-        self,
-        name: str,
-        chunks: Any,
-        dtype: np.dtype[Any],
-        lineage: Lineage,
-        dims: tuple[str, ...],
-        describe: Any,
-    ) -> None:
-        super().__init__(chunks)
-        self.name, self.dtype, self.dims, self.describe = name, dtype, dims, describe
+class _Blocks:
+    """Gives the loader of the block at any slices."""
+
+    def __init__(self, dtype: np.dtype[Any], lineage: Lineage, dims: tuple[str, ...], describe: Any) -> None:
+        self.dtype, self.dims, self.describe = dtype, dims, describe
         assert lineage.captures is not None
         self.stack_dims, self.captures = lineage.captures.dims, lineage.captures.values
 
-    def __dask_tokenize__(self) -> str:
-        return self.name
-
-    def __getitem__(self, index: tuple[int, ...]) -> _Block:
-        region = dict(zip(self.dims, super().__getitem__(index), strict=True))
+    def __call__(self, slices: tuple[slice, ...]) -> _Block:
+        region = dict(zip(self.dims, slices, strict=True))
         shape = tuple(part.stop - part.start for part in region.values())
         stack = tuple(region[str(dim)].start for dim in self.stack_dims)
         span = region.get("capture", slice(0, 1))
@@ -96,11 +84,6 @@ def lazy_images(
     chunks = da.core.normalize_chunks(tuple(block[dim] for dim in dims), tuple(sizes.values()))
     # The ids are in the name, or a cluster would serve stale blocks of a store that was rewritten.
     name = f"read-{hex_digest([tokenize(lineage.ids.values), sizes, block, dtype.str, lineage.origin])}"
-    axes = tuple(range(len(dims)))
-    layer = blockwise(
-        _Block.load, name, axes, _Blocks(name, chunks, dtype, lineage, dims, describe), axes, numblocks={}
-    )
-    graph = HighLevelGraph.from_collections(name, layer)
-    images = xr.Variable(dims, da.Array(graph, name, chunks, meta=np.empty((0,) * len(dims), dtype)))
+    images = xr.Variable(dims, on_demand_array(name, chunks, dtype, _Blocks(dtype, lineage, dims, describe)))
     attach(images, lineage)
     return images

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from fmdscale import __version__
+from fmdscale.cluster.dask_internals import layers_of
 from fmdscale.errors import StoreError
 from fmdscale.io.storage.location import Location, is_zarr_store
 from fmdscale.lineage import digest, hex_digest, lineage_of
@@ -37,7 +38,7 @@ class _SourceFinder(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _lazy_parts(dataset: xr.Dataset) -> Iterator[Any]:
-    yield from getattr(dataset.__dask_graph__(), "layers", {}).values()
+    yield from layers_of(dataset)
     # Without dask, xarray still reads a store only when its values are asked for.
     yield from (variable for variable in dataset.variables.values() if variable.chunks is None)
 

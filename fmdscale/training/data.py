@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from dask.delayed import Delayed
 
+from fmdscale.cluster.dask_internals import compute_block, graph_of
 from fmdscale.datasets import captures_of, main_images, stored_dtype
 from fmdscale.errors import InputError
 from fmdscale.kernels.estimators.blind import distinct_frames
@@ -43,7 +43,7 @@ class Split(NamedTuple):
 
 
 def _load(graph: Any, key: Any, plane: int, captures: int, dtype: np.dtype[Any], rows: slice = slice(None)) -> Array:
-    block = Delayed(key, graph, layer=key[0]).compute(scheduler="sync")
+    block = compute_block(graph, key)
     frames = distinct_frames(block.reshape(-1, *block.shape[-3:])[plane, :captures, rows])
     whole = [frame for frame in frames if np.isfinite(frame).all()]
     return np.array(whole, dtype).reshape(len(whole), *block[..., rows, :].shape[-2:])
@@ -55,7 +55,7 @@ def _pieces(images: xr.DataArray) -> Iterator[_Piece]:
     shape = block_shape(images.sizes)
     shape["capture"] = max(shape["capture"], min(_FEWEST_CAPTURES_IN_A_BLOCK, images.sizes["capture"]))
     array = images.variable.transpose(*stored_order(images.dims)).chunk(shape).data
-    frame = images.sizes["y"], images.sizes["x"]
+    graph, frame = graph_of([array]), (images.sizes["y"], images.sizes["x"])
     fovs = (
         counts["fov"].broadcast_like(counts).transpose(*counts.dims).values
         if "fov" in counts.coords
@@ -67,7 +67,7 @@ def _pieces(images: xr.DataArray) -> Iterator[_Piece]:
             inside = ([z // shape["z"]] if "z" in shape else []) + [first // shape["capture"]]
             captures = min(shape["capture"], counts.values[stack] - first)
             key = array.name, *stack, *inside, 0, 0
-            load = partial(_load, array.dask, key, z % shape.get("z", 1), captures, stored_dtype(images))
+            load = partial(_load, graph, key, z % shape.get("z", 1), captures, stored_dtype(images))
             yield _Piece(fovs[stack].item(), Block(load, model, int(captures) * frame[0] * frame[1]), frame)
 
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import fmdscale as fs
 from fmdscale import schema
 from fmdscale.cluster import submission
-from fmdscale.cluster.graphs import TaskSource
+from fmdscale.cluster.dask_internals import TaskSource
 from fmdscale.cluster.submission import Call, run_calls
 from fmdscale.cluster.units import Failure, cut_units, run_unit
 from fmdscale.saving.collect import collect

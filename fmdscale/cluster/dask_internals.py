@@ -1,0 +1,204 @@
+"""Every use of dask's private or unstable interfaces: graph layers, task keys, callbacks and worker state.
+
+When a release of dask breaks the package, this is the file to mend.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any, Literal, get_args
+
+import dask.core
+import dask.threaded
+import numpy as np
+from dask.base import clone_key, get_scheduler
+from dask.blockwise import Blockwise, blockwise
+from dask.delayed import Delayed
+from dask.graph_manipulation import clone
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.layers import ArraySliceDep
+from dask.task_spec import GraphNode
+
+Graph = HighLevelGraph
+Mark = Literal["lineage", "gpu", "pooled"]
+
+_CLONE_SEED = "fmdscale"
+
+
+# Layers and their marks
+
+
+def graph_of(arrays: Sequence[Any]) -> Graph:
+    """The one graph that holds the tasks of all these dask arrays."""
+    return HighLevelGraph.merge(*(array.dask for array in arrays)) if arrays else HighLevelGraph({}, {})
+
+
+def layers_of(collection: Any) -> list[Any]:
+    """The layers of a dask array or an xarray object, or none if it is not lazy."""
+    return list(getattr(collection.__dask_graph__(), "layers", {}).values())
+
+
+def layer_name(key: Any) -> Any:
+    """The name of the array that a block's key belongs to, or None for any other key."""
+    return key[0] if isinstance(key, tuple) and key else None
+
+
+def set_mark(array: Any, mark: Mark, value: Any = True) -> None:
+    """Record a fact on the layer that makes a dask array. Arrays derived from it have layers of their own.
+
+    Dask's annotations cannot serve, since optimising a graph drops them.
+    """
+    setattr(array.dask.layers[array.name], f"fmdscale_{mark}", value)
+
+
+def get_mark(array: Any, mark: Mark) -> Any:
+    """What `set_mark` recorded for this very array, or None."""
+    return getattr(array.dask.layers.get(array.name), f"fmdscale_{mark}", None)
+
+
+def marked_layers(graph: Graph, mark: Mark) -> set[str]:
+    """The names of the arrays in a graph that carry the mark."""
+    return {name for name, layer in graph.layers.items() if hasattr(layer, f"fmdscale_{mark}")}
+
+
+# Making arrays
+
+
+class _BlockLoaders(ArraySliceDep):
+    def __init__(self, name: str, chunks: Any, loader_of: Callable[[tuple[slice, ...]], Callable[[], Any]]) -> None:
+        super().__init__(chunks)
+        self.name, self.loader_of = name, loader_of
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
+
+    def __getitem__(self, index: tuple[int, ...]) -> Callable[[], Any]:
+        return self.loader_of(super().__getitem__(index))
+
+
+def _load(loader: Callable[[], Any]) -> Any:
+    return loader()
+
+
+def on_demand_array(
+    name: str, chunks: Any, dtype: np.dtype[Any], loader_of: Callable[[tuple[slice, ...]], Callable[[], Any]]
+) -> Any:
+    """A dask array whose graph costs nothing to build, however many blocks it has.
+
+    Args:
+        name: It must identify the array's content.
+        loader_of: Given a block's slices, returns the function that reads it. It is called only for needed blocks.
+    """
+    import dask.array as da
+
+    axes = tuple(range(len(chunks)))
+    layer = blockwise(_load, name, axes, _BlockLoaders(name, chunks, loader_of), axes, numblocks={})
+    return da.Array(HighLevelGraph.from_collections(name, layer), name, chunks, meta=np.empty((0,) * len(axes), dtype))
+
+
+class _Renamable(MaterializedLayer):
+    """Dask's own `clone` renames a `Task`'s key but not its dependencies, so slices and rechunks break."""
+
+    def clone(self, keys: Any, seed: Any, bind_to: Any = None) -> Any:
+        tasks = dict(super().clone(keys, seed)[0])
+        for key, task in tasks.items():
+            if isinstance(task, GraphNode):
+                tasks[key] = task.substitute(
+                    {old: clone_key(old, seed) for old in task.dependencies if old in keys}, key
+                )
+        return MaterializedLayer(tasks), False
+
+
+def cloned(array: Any) -> Any:
+    """A dask array with the same values and marks that shares no task with this one."""
+    import dask.array as da
+
+    old = array.dask.layers
+    layers = {name: layer if isinstance(layer, Blockwise) else _Renamable(layer) for name, layer in old.items()}
+    renamable = da.Array(HighLevelGraph(layers, array.dask.dependencies), array.name, array.chunks, meta=array)
+    again = clone(renamable, seed=_CLONE_SEED)
+    attributes = [f"fmdscale_{mark}" for mark in get_args(Mark)]
+    for name, layer in old.items():
+        if (copy := again.dask.layers.get(clone_key(name, _CLONE_SEED))) is not None:
+            vars(copy).update({key: getattr(layer, key) for key in attributes if hasattr(layer, key)})
+    return again
+
+
+# Taking tasks out of a graph, and running them
+
+
+def dependencies(tasks: Iterable[Any], keys: Container[Any]) -> set[Any]:
+    """Those of the keys whose results these tasks take."""
+    return set(dask.core.keys_in_tasks(keys, list(tasks)))  # type: ignore[arg-type]
+
+
+class TaskSource:
+    """Takes the tasks of a few blocks out of a very large graph, in a time that follows the tasks taken.
+
+    Dask's own ``cull`` walks whole layers, each time.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.on_demand: dict[str, Blockwise] = {}
+        self.listed: dict[Any, Any] = {}
+        for layer in graph.layers.values():
+            if isinstance(layer, Blockwise):
+                self.on_demand[layer.output] = layer
+            else:
+                self.listed.update(layer.items())
+
+    def __contains__(self, key: Any) -> bool:
+        return layer_name(key) in self.on_demand or key in self.listed
+
+    def _make(self, keys: Iterable[Any]) -> dict[Any, Any]:
+        tasks, by_layer = {}, defaultdict(set)
+        for key in keys:
+            if layer_name(key) in self.on_demand:
+                by_layer[key[0]].add(key)
+            else:
+                tasks[key] = self.listed[key]
+        for name, some in by_layer.items():
+            tasks.update(self.on_demand[name].cull(some, ())[0].items())
+        return tasks
+
+    def take(self, keys: Iterable[Any], is_given: Callable[[Any], bool]) -> tuple[dict[Any, Any], set[Any]]:
+        """The tasks that these keys need, and the given keys at which that search stopped."""
+        tasks: dict[Any, Any] = {}
+        given: set[Any] = set()
+        frontier = set(keys)
+        while frontier:
+            given.update(filter(is_given, frontier))
+            made = self._make(frontier - given)
+            tasks |= made
+            frontier = {key for key in dependencies(made.values(), self) if key not in tasks}
+        return tasks, given
+
+
+def compute_block(graph: Graph, key: Any) -> Any:
+    """One block of an array in the graph, computed on this thread."""
+    return Delayed(key, graph, layer=layer_name(key)).compute(scheduler="sync")
+
+
+def run_tasks(tasks: Mapping[Any, Any], key: Any, inputs: dict[Any, Any]) -> Any:
+    """The result of one key, computed on this thread from the tasks and the results that are at hand."""
+    return dask.core.get(tasks, [key], inputs)[0]
+
+
+def run_on_local_scheduler(tasks: Mapping[Any, Any], keys: list[Any], finished: Callable[[Any, Any], None]) -> None:
+    """Compute the keys on this process's threads, and call ``finished(key, result)`` as each task ends."""
+
+    def after_task(key: Any, result: Any, *state: Any) -> None:
+        finished(key, result)
+
+    (get_scheduler() or dask.threaded.get)(tasks, keys, callbacks=[(None, None, None, after_task, None)])
+
+
+# Workers
+
+
+def worker_threads(worker: Any) -> int:
+    return int(worker.state.nthreads)
+
+
+def worker_resources(worker: Any) -> Mapping[str, float]:
+    """The resources that the worker was started with."""
+    return dict(worker.state.total_resources)
