@@ -5,6 +5,7 @@ import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import fmdscale as fs
@@ -216,3 +217,29 @@ def test_a_listing_does_not_use_the_systems_own_joining_of_paths(tmp_path, monke
         patch.setattr(os, "scandir", lambda path: nullcontext([WindowsEntry(entry) for entry in scan(path)]))
         first = list_files(Location.of(tmp_path), Remarks())[0][0]
     assert first.beside("b.tif").read() == b"b.tif"
+
+
+@pytest.mark.parametrize("name", ["a::b.zarr", "a::b.ome.zarr", "a::b.tif", "a::b"])
+@pytest.mark.skipif(sys.platform == "win32", reason="no name may hold a colon")
+def test_two_colons_in_a_path_are_part_of_its_name(tmp_path, name):
+    pixels = np.arange(24, dtype="uint16").reshape(2, 3, 4)
+    fs.save(pixels, target := tmp_path / "day::1" / name)
+    assert os.listdir(tmp_path) == ["day::1"] and os.listdir(target.parent) == [name]
+    (stored,) = fs.open_archive(str(target)).data_vars.values()
+    np.testing.assert_array_equal(stored.squeeze(), pixels)
+
+
+@pytest.mark.parametrize("chain", ["simplecache::memory://lab/a.zarr", "zip://a.zarr::memory://lab/a.zip"])
+def test_a_chain_of_urls_is_refused_as_such(cli, chain):
+    assert f"{chain} is a chain of URLs" in cli("info", chain).error
+
+
+@pytest.mark.parametrize("field", ["etag", "last_modified"])
+def test_the_fingerprint_of_a_blob_follows_what_azure_tells_of_it(monkeypatch, field):
+    def fingerprint(**details):
+        blobs = SimpleNamespace(info=lambda url: {"type": "file", "size": 9, **details})
+        monkeypatch.setattr(remote, "_filesystem", lambda *_: blobs)
+        return Location.of("abfs://lab/cells.tif").stat().fingerprint
+
+    assert fingerprint(**{field: "1"}) == fingerprint(**{field: "1"}) != fingerprint(**{field: "2"})
+    assert fingerprint() is None

@@ -14,6 +14,7 @@ from fmdscale.schema import check_frame_size
 
 _CAPTURE, _PLANE, _CHANNEL, _POSITION = "TQ", "Z", "CS", "P"
 _MOST_STACKS = 10**5  # in one image; more is a damaged header
+_MOST_FRAMES = 2**24  # in one stack of an image
 
 
 @dataclass(frozen=True)
@@ -121,4 +122,9 @@ def series_of(image: Image, axes: str | None, file: object) -> list[Series]:
         raise InputError(f"{file} holds {image.dtype} pixels, which are not intensities. Save them as real numbers.")
     if min(image.shape) < 1 or math.prod(whole.sizes(_CHANNEL + _POSITION)) > _MOST_STACKS:
         raise ValueError(f"its header claims the size {'x'.join(map(str, image.shape))}")
+    if (frames := whole.captures * whole.planes) > _MOST_FRAMES:
+        raise InputError(
+            f"{file} claims {frames:,} frames in one stack, and the limit is 2^24 ({_MOST_FRAMES:,}). "
+            "Restore it if its header is damaged, or else split it."
+        )
     return [Series(image, whole.axes, position) for position in itertools.product(*map(range, whole.sizes(_POSITION)))]

@@ -78,6 +78,8 @@ class Location(ABC):
             from fmdscale.io.storage.local import LocalPath
 
             return LocalPath.resolved(text)
+        if "::" in protocol or re.search(r"::\w+://", rest):
+            raise InputError(f"{redact(text)} is a chain of URLs, which is not supported. Give one path or one URL.")
         if protocol.lower() in ("http", "https"):
             from fmdscale.io.storage.web import WebAddress
 

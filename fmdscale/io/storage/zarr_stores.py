@@ -4,6 +4,7 @@ import asyncio
 import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
@@ -128,6 +129,6 @@ class LocationStore(Store):
     set = delete = set_partial_values = list = list_prefix = list_dir = _unsupported  # type: ignore[assignment]
 
 
-def store_of(location: Location) -> str | Store:
-    """What zarr should open to read this location."""
-    return location.url if location.is_local else LocationStore(location)
+def store_of(location: Location) -> Path | Store:
+    """What zarr should open to read this location. It would take ``::`` in a string for a chain of URLs."""
+    return Path(location.url) if location.is_local else LocationStore(location)
