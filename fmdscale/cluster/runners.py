@@ -1,9 +1,7 @@
 """Running batches of units: on this process's threads, or on a cluster."""
 
 import itertools
-import logging
 import pickle
-import time
 import uuid
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
@@ -14,12 +12,11 @@ from dask.task_spec import Task, TaskRef
 from fmdscale import __version__
 from fmdscale.cluster.dask_internals import layer_name, run_on_local_scheduler
 from fmdscale.cluster.placement import gpu_resources
-from fmdscale.cluster.schedulers import check_versions, current_worker, patience, wrong_versions
+from fmdscale.cluster.schedulers import check_versions, current_worker, polls, require_scheduler, wrong_versions
 from fmdscale.cluster.units import Failure, Unit, run_unit
 from fmdscale.errors import ClusterError
 
 _POLL_SECONDS = 0.01
-_log = logging.getLogger("fmdscale")
 
 
 class Batch(NamedTuple):
@@ -88,27 +85,11 @@ class ClusterRunner:
         self.takers |= {futures[key]: taker for key, taker in batch.outputs.items()}
         self.finished.update([futures[key] for key in batch.outputs])
 
-    def _require_scheduler(self) -> None:
-        if self.client.status != "running" or self.client.scheduler is None:
-            raise ClusterError("The scheduler went away. Start it again: the same command resumes.")
-
-    def _await_results(self) -> None:
-        """An adaptive or queued cluster may start workers much later, so having none is no error."""
-        since, has_said = time.monotonic(), False
-        while not self.finished.has_ready():
-            time.sleep(_POLL_SECONDS)
-            self._require_scheduler()
-            if not has_said and time.monotonic() - since > patience():
-                since, has_said = time.monotonic(), not self.client.nthreads()
-                if has_said:
-                    address = self.client.scheduler.address
-                    _log.warning("The cluster has no workers. Waiting for one: `dask worker %s`.", address)
-
     def _failure(self, future: Any, result: Any) -> Failure:
         """Only a task that kills its workers is its stack's own fault."""
         from distributed import KilledWorker
 
-        self._require_scheduler()
+        require_scheduler(self.client)
         if future.status != "error":
             raise ClusterError("The cluster dropped the job's tasks. The same command resumes.")
         if isinstance(result[1], KilledWorker):
@@ -120,7 +101,9 @@ class ClusterRunner:
 
     def _collect(self, until: int) -> None:
         while len(self.takers) > until:
-            self._await_results()
+            for _ in polls(self.client, _POLL_SECONDS):
+                if self.finished.has_ready():
+                    break
             for future, result in self.finished.next_batch(block=False):
                 self.takers.pop(future)(result if future.status == "finished" else self._failure(future, result))
 

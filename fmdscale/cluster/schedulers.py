@@ -1,7 +1,9 @@
 """Finding and joining the scheduler. ``distributed`` is imported only where there is a cluster."""
 
+import logging
 import os
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +17,7 @@ from fmdscale.cluster.dask_internals import worker_threads
 from fmdscale.errors import ClusterError
 
 _CONNECT_SECONDS = 15
+_log = logging.getLogger("fmdscale")
 
 
 def current_client() -> Any:
@@ -50,6 +53,27 @@ def patience() -> float:
     return float(dask.config.get("fmdscale.worker-timeout", 10))
 
 
+def require_scheduler(client: Any) -> None:
+    if client.status != "running" or client.scheduler is None:
+        raise ClusterError("The scheduler went away. Start it again: the same command resumes.")
+
+
+def polls(client: Any, seconds: float) -> Iterator[None]:
+    """Yield at this interval, for as long as the scheduler is there.
+
+    An adaptive or queued cluster may start its workers much later, so having none gets a warning and is no error.
+    """
+    since, has_warned = time.monotonic(), False
+    while True:
+        yield
+        time.sleep(seconds)
+        require_scheduler(client)
+        if not has_warned and time.monotonic() - since > patience():
+            since, has_warned = time.monotonic(), not client.nthreads()
+            if has_warned:
+                _log.warning("The cluster has no workers. Waiting for one: `dask worker %s`.", client.scheduler.address)
+
+
 def wrong_versions(needed: str, found: Mapping[str, str | None]) -> ClusterError:
     machines = [f"{name} has {version or 'none'}" for name, version in found.items()]
     listed = "; ".join(machines[:5]) + (f"; and {len(machines) - 5} more differ" if len(machines) > 5 else "")
@@ -58,6 +82,11 @@ def wrong_versions(needed: str, found: Mapping[str, str | None]) -> ClusterError
 
 def check_versions(client: Any) -> None:
     """Name the machines that would fail on our tasks, or compute them differently."""
+    if client.status != "running":  # as after ``Client(address)`` failed, when any request would wait for ever
+        raise ClusterError(
+            "Dask's default client is not connected to a scheduler. Make a new Client, or run on this machine with "
+            "`dask.config.set(scheduler='threads')`."
+        )
 
     def installed_version() -> str | None:
         # Nested, so that it is pickled whole and runs where fmdscale is missing.
@@ -74,17 +103,17 @@ def check_versions(client: Any) -> None:
 
 @contextmanager
 def join(scheduler: str) -> Iterator[Any]:
-    """A client for an address such as ``tcp://head:8786``, or for a scheduler file."""
+    """A client for an address such as ``tcp://head:8786``, or for a scheduler file. Dask computes on it inside."""
     from distributed import Client
 
     is_address = "://" in scheduler or scheduler.rpartition(":")[2].isdigit()
-    # A client that fails to connect leaves itself as dask's scheduler, so the setting is restored here.
-    with dask.config.set(scheduler=dask.config.get("scheduler", None)):
-        try:
-            if not is_address:
-                os.stat(scheduler)  # distributed would wait for the file for ever
-            client = Client(timeout=_CONNECT_SECONDS, **{"address" if is_address else "scheduler_file": scheduler})
-        except (OSError, ValueError) as error:
-            raise ClusterError(f"Cannot reach the scheduler {scheduler}: {error}. Check that it is running.") from error
-        with client:
-            yield client
+    try:
+        if not is_address:
+            os.stat(scheduler)  # distributed would wait for the file for ever
+        # A default client becomes the default before it connects, and stays so if it fails to.
+        where = {"address" if is_address else "scheduler_file": scheduler}
+        client = Client(timeout=_CONNECT_SECONDS, set_as_default=False, **where)
+    except (OSError, ValueError) as error:
+        raise ClusterError(f"Cannot reach the scheduler {scheduler}: {error}. Check that it is running.") from error
+    with client, client.as_current(), dask.config.set(scheduler=client.get):
+        yield client

@@ -2,13 +2,15 @@
 
 import contextlib
 import uuid
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from fmdscale.cluster.placement import GPU, require_gpu_worker
-from fmdscale.cluster.schedulers import check_versions, current_client, current_worker, own_cores
+from fmdscale.cluster.schedulers import current_client, current_worker, own_cores
+from fmdscale.cluster.together import Placement, choose_workers, run_together
 from fmdscale.errors import ClusterError, InputError
 from fmdscale.io.opening import Data, groups_of
 from fmdscale.io.storage.location import Location, Source
@@ -50,35 +52,14 @@ def _run_rank(
         trainer.run()
 
 
-def _placements(client: Any, ranks: int, on_gpu: bool) -> list[dict[str, Any]]:
-    """Where each rank is submitted. A lone one goes to any worker that is free."""
-    check_versions(client)
-    if on_gpu:
-        require_gpu_worker(client)
-    resources = {"resources": {GPU: 1}} if on_gpu else {}
-    if ranks == 1:
-        return [resources]
-    workers = client.scheduler_info(n_workers=-1)["workers"]
-    fit = sorted(address for address, worker in workers.items() if worker["resources"].get(GPU) or not on_gpu)
-    if len(fit) < ranks:
-        raise ClusterError(f"{ranks} workers were asked for, but the cluster has {len(fit)}{' with a GPU' * on_gpu}.")
-    return [resources | {"workers": [address]} for address in fit[:ranks]]
-
-
-def _run_on_cluster(client: Any, places: list[dict[str, Any]], *arguments: Any) -> None:
-    from distributed import wait
-
+def _run_on_cluster(client: Any, places: list[Placement], run_rank: Callable[..., None]) -> None:
     channel, show = f"fmdscale-train-{uuid.uuid4().hex}", progress_bar()
-    pending = {
-        client.submit(_run_rank, *arguments, rank, len(places), channel, key=f"{channel}-{rank}", **place)
-        for rank, place in enumerate(places)
-    }
-    while pending:
-        with contextlib.suppress(TimeoutError):
-            finished, pending = wait(pending, 1, return_when="FIRST_COMPLETED")
-            client.gather(list(finished))
+
+    def show_progress() -> None:
         if events := client.get_events(channel):
             show(events[-1][1])
+
+    run_together(client, channel, partial(run_rank, ranks=len(places), channel=channel), places, show_progress)
 
 
 def _starting_weights(model: str, weights: Source | None) -> WeightsFile | None:
@@ -132,7 +113,7 @@ def train(
         raise InputError(f"A batch of {settings.batch} cannot be shared evenly by {workers} workers. Set --batch.")
     if workers > 1 and client is None:
         raise ClusterError("Training on several workers needs a cluster: start a dask client, or give --scheduler.")
-    places = [] if client is None else _placements(client, workers, on_gpu)
+    places = [] if client is None else choose_workers(client, workers, on_gpu)
 
     split = split_data(groups_of(source), held_out)
     if (side := min(settings.crop, split.smallest_side) // _CROP_MULTIPLE * _CROP_MULTIPLE) <= 0:
@@ -143,5 +124,5 @@ def train(
     if client is None:
         _run_rank(settings, data, replace(folder, report=progress_bar()), device)
     else:
-        _run_on_cluster(client, places, settings, data, folder, device)
+        _run_on_cluster(client, places, partial(_run_rank, settings, data, folder, device))
     return folder.read_log()

@@ -13,22 +13,15 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import Client, get_worker
+from distributed import Client, default_client, get_worker
 
 import fmdscale as fs
-from fmdscale.cluster import runners, submission
+from fmdscale.cluster import runners, schedulers, submission
 from fmdscale.cluster.submission import Call, run_calls
-from tests.services import HOST, Cluster, wait_until
+from tests.services import HOST, Cluster, free_ports, wait_until
 from tests.store.samples import NOISE, contents, flip_bit, plain, shards, write_ragged
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
-
-
-@pytest.fixture(autouse=True)
-def restored_scheduler():
-    """A client that loses its scheduler stays in dask's settings, where later tests would find it."""
-    with dask.config.set(scheduler=None):
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -174,9 +167,28 @@ def test_a_worker_that_joins_later_with_another_version_computes_nothing(client,
         run_calls([], [[Call(int)]], lambda call, result: pytest.fail("computed"))
 
 
-@pytest.mark.parametrize("scheduler", ["missing.json", "nonsense://127.0.0.1:1"])
-def test_a_scheduler_that_cannot_be_reached_is_named(archive, cli, scheduler):
-    assert f"Cannot reach the scheduler {scheduler}" in cli("verify", archive, "--scheduler", scheduler).error
+@pytest.mark.parametrize("scheduler", ["missing.json", "nonsense://127.0.0.1:1", "refusing"])
+def test_a_scheduler_that_cannot_be_reached_is_named_and_leaves_no_client(archive, cli, monkeypatch, scheduler):
+    monkeypatch.setattr(schedulers, "_CONNECT_SECONDS", 0.2)
+    scheduler = scheduler.replace("refusing", f"tcp://{HOST}:{free_ports(1)[0]}")
+    with pytest.raises(fs.ClusterError) as failure, schedulers.join(scheduler):  # its traceback holds the client
+        pass
+    with pytest.raises(ValueError, match="No clients found"):
+        default_client()
+    assert dask.config.get("scheduler", None) is None
+    assert cli("verify", archive, "--scheduler", scheduler).error.startswith(f"fmdscale: {str(failure.value)[:27]}")
+    assert f"Cannot reach the scheduler {scheduler}" in str(failure.value)
+
+
+def test_a_users_own_client_that_never_connected_is_named(tmp_path):
+    try:
+        with pytest.raises(ValueError, match="nonsense") as failure:
+            Client("nonsense://127.0.0.1:1")
+        with pytest.raises(fs.ClusterError, match="default client is not connected"):
+            fs.save(np.ones((2, 2)), tmp_path / "a.zarr")
+    finally:
+        default_client().close()
+        del failure
 
 
 def test_the_recipe_for_an_existing_scheduler_runs(cluster, observer, archive, tmp_path, monkeypatch):
@@ -221,7 +233,8 @@ def test_a_cluster_without_workers_says_so_and_waits_and_a_lost_scheduler_ends_t
         empty.scheduler.wait()
 
     images = xr.DataArray(np.ones((2, 2)), dims=("y", "x"), name="raw")
-    with Cluster(tmp_path) as empty, Client(empty.address, timeout=5), dask.config.set({"fmdscale.worker-timeout": 0}):
+    monkeypatch.setattr(schedulers, "_CONNECT_SECONDS", 2)
+    with Cluster(tmp_path) as empty, schedulers.join(empty.address), dask.config.set({"fmdscale.worker-timeout": 0}):
         monkeypatch.setattr(logging.getLogger("fmdscale"), "handlers", [OnWarning(empty.add_worker)])
         assert fs.save(images, tmp_path / "a.zarr").written == 1
         assert caplog.text.count(f"no workers. Waiting for one: `dask worker {empty.address}`") == 1
