@@ -16,9 +16,11 @@ from pathlib import Path
 
 import dask
 import numpy as np
+import tifffile
 from skimage import color, data
 
 import fmdscale as fs
+from benchmarks import common
 from benchmarks.common import psnr, show
 
 IMAGES = {
@@ -27,12 +29,17 @@ IMAGES = {
     "brick": data.brick(),
     "cell": data.cell()[:512, :512],
 }
+TIMED = tuple(IMAGES)
+IMAGES |= {  # means of 50 captures
+    f"FMD {name}": tifffile.imread(common.data("fmd-pairs", "gt", f"{name}.tif")).squeeze()
+    for name in ("BPAE_G", "BPAE_R", "fish", "mice")
+}
 RNG = np.random.default_rng(0)
 CASES = [
     (name, sigma, IMAGES[name] * 1.0, IMAGES[name] + RNG.normal(0, sigma, (512, 512)))
     for name, sigma in product(IMAGES, (10, 25, 50))
 ]
-AT_25 = [case for case in CASES if case[1] == 25]
+AT_25 = [case for case in CASES if case[0] in TIMED and case[1] == 25]
 
 
 def measure(denoise, cases):
@@ -80,7 +87,7 @@ def against_reference():
         for name, row in zip(IMAGES, gaps, strict=True)
     ]
     show(f"Our default BM3D less the bm3d package, in dB; {gaps.mean():+.2f} on average", rows)
-    at_25 = {key: values[1::3] for key, values in theirs.items()}
+    at_25 = {key: values[1::3][: len(TIMED)] for key, values in theirs.items()}
     results = {"bm3d package": at_25} | {
         m: ours(m, AT_25) for m in ("bm3d", "nlm", "purelet", "ksvd-dct", "ksvd-global", "ksvd", "epll", "wnnm")
     }
@@ -130,8 +137,9 @@ def against_nlm_ispc():
     )
 
 
-dask.config.set(num_workers=1)
-if "--skip-reference" not in sys.argv:
-    against_reference()
-against_bm3dcpu()
-against_nlm_ispc()
+if __name__ == "__main__":
+    dask.config.set(num_workers=1)
+    if "--skip-reference" not in sys.argv:
+        against_reference()
+    against_bm3dcpu()
+    against_nlm_ispc()

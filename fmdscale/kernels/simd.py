@@ -138,8 +138,10 @@ def _lanewise(build) -> Any:
     return operation
 
 
-def _select(comparison):
-    return lambda builder, x, y: builder.select(builder.fcmp_ordered(comparison, x, y), x, y)
+def _llvm_call(builder, name, values, flags=()):
+    shape = ir.FunctionType(_FLOATS, [_FLOATS] * len(values))
+    function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.v16f32")
+    return builder.call(function, values, fastmath=flags)
 
 
 def _define_operator(symbol, instruction):
@@ -155,19 +157,16 @@ def _define_operator(symbol, instruction):
 for _symbol, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _define_operator(_symbol, _instruction)
 
-minimum = _lanewise(_select("<"))
-maximum = _lanewise(_select(">"))
+# `minimum` takes no NaN. Written as a comparison, it becomes a masked store where it updates memory,
+# which makes block matching four times slower on AMD CPUs without AVX-512.
+minimum = _lanewise(lambda builder, x, y: _llvm_call(builder, "minnum", [x, y], ("nnan", "nsz")))
+maximum = _lanewise(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
 
 
 def _llvm_function(name: str) -> Any:
     @intrinsic
     def operation(_, vector):
-        def emit(context, builder, signature, values):
-            shape = ir.FunctionType(_FLOATS, [_FLOATS])
-            function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.v16f32")
-            return builder.call(function, values)
-
-        return _vector(_vector), emit
+        return _vector(_vector), lambda context, builder, signature, values: _llvm_call(builder, name, values)
 
     return operation
 

@@ -1,1 +1,1 @@
-"""What surrounds every denoising method: holes, tiling, brightness and checks."""
+"""What surrounds every denoising method: holes, tiling, faint spots, brightness and checks."""

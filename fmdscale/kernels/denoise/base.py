@@ -31,6 +31,9 @@ class Denoiser(ABC):
     splits_over_cores = True  # a lone frame is cut into a tile for each core
     blind = False  # True for a method that takes no noise model, and whose mean is left as it is
     needs_gpu = False
+    # In standard deviations of the noise: where the residual starts to be put back (see `restore_spots`).
+    # A method that leaves under a fiftieth of the noise's variance loses least with 2.75.
+    spot_threshold = 2.0
 
     @property
     @abstractmethod

@@ -1,4 +1,4 @@
-"""What surrounds every denoiser: holes, the change of domain, tiling and brightness."""
+"""What surrounds every denoiser: holes, the change of domain, tiling, faint spots and brightness."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import numpy as np
 from fmdscale.kernels.denoise.base import Denoiser
 from fmdscale.kernels.denoise.brightness import restore_brightness, within_noise
 from fmdscale.kernels.denoise.holes import fill_holes, find_holes, has_holes, least_possible
+from fmdscale.kernels.denoise.spots import restore_spots
 from fmdscale.kernels.denoise.tiling import Tile, Window, cut_tiles, middle, round_up
 from fmdscale.kernels.noise.model import NoiseModel
 from fmdscale.kernels.threads import available_cores, parallel_map
@@ -54,6 +55,7 @@ class _Frame:
 
     def finish(self, out: Floats, tiles: Sequence[Tile]) -> None:
         if not self.denoiser.blind:
+            restore_spots(self.pixels, out, self.noise, self.denoiser.spot_threshold)
             restore_brightness(self.pixels, out)
         for tile in tiles if self.holed else ():
             pixels = self.pixels[tile.write]

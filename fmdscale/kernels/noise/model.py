@@ -53,6 +53,13 @@ def neighbour_correlation(spectrum: Array) -> Array:
     return np.asarray(np.round(covariance[..., 1] / covariance[..., 0], 12) + 0.0)
 
 
+def filtered_variance(spectrum: Array, taps: Array) -> float:
+    """The variance of unit noise with this spectrum, after a filter with these taps along each axis."""
+    overlap = np.pad(np.correlate(taps, taps, "full")[len(taps) - 1 :], (0, 3))[:4]
+    weights = _TO_LAGS @ (overlap * [1, 2, 2, 2])
+    return float(weights @ spectrum @ weights)
+
+
 def patch_covariance(spectrum: Array, side: int = BLOCK) -> Array:
     """The noise's covariance between the pixels of a square patch, of side 8 or less."""
     inner = DCT[:, (BLOCK - side) // 2 :][:, :side]
