@@ -56,6 +56,7 @@ class _Frame:
     def finish(self, out: Floats, tiles: Sequence[Tile]) -> None:
         if not self.denoiser.blind:
             restore_spots(self.pixels, out, self.noise, self.denoiser.spot_threshold)
+            out[...] = within_noise(self.pixels, out, self.noise)
             restore_brightness(self.pixels, out)
         for tile in tiles if self.holed else ():
             pixels = self.pixels[tile.write]
