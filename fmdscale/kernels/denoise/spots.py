@@ -51,7 +51,9 @@ def _matched_filter(sigma: float, spectrum_bytes: bytes) -> _Filter:
 
 
 @inline
-def _standardise(noisy: Floats, denoised: Floats, a: float, b: float, residuals: Floats, deviations: Floats) -> None:
+def _standardise(
+    noisy: Floats, denoised: Floats, a: np.float32, b: np.float32, residuals: Floats, deviations: Floats
+) -> None:
     """One row's residual in standard deviations, and those deviations. Both are zero in holes."""
     for x in range(len(noisy)):
         deviation = np.sqrt(max(a * denoised[x] + b, _LEAST_PHOTONS * a * a))
