@@ -55,5 +55,5 @@ def denoise(images: Images, method: Any = "bm3d", *, noise: Noise = "auto", **op
     )
     result = finish(values, array, "denoised", step, model.arrays)
     if isinstance(images, xr.DataArray) and not denoiser.blind:
-        result = result.assign_coords(a=model.a.variable, b=model.b.variable, offset=model.offset.variable)
+        result = result.assign_coords(model.coords)
     return same_kind(result, images)

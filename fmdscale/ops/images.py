@@ -12,7 +12,7 @@ from fmdscale.kernels.types import Array
 from fmdscale.lineage import Lineage, Step, attach, lineage_of, take
 from fmdscale.schema import FOV_DIMS, FRAME_DIMS, SPECTRUM_DIMS, check_frame_size, is_image, stack_dims
 
-_MODEL = ("a", "b", "offset")  # a denoised input carries them, and they hold for nothing made from it
+_MODEL = ("a", "b", "offset", "pieces")  # a denoised input carries them, and they hold for nothing made from it
 
 Images = TypeVar("Images", xr.DataArray, Array)
 

@@ -31,6 +31,7 @@ _FIELDS: dict[str, tuple[str, dict[str, int], Any]] = {
     "estimator": ("estimator", {}, object),
     "motion": ("motion", {}, float),
     "note": ("note", {}, object),
+    "pieces": ("pieces", {}, object),
 }
 
 

@@ -14,6 +14,13 @@ from fmdscale.ops.rereading import read_again
 from fmdscale.schema import FRAME_DIMS, SERIES_DIMS
 
 
+def series_labels(images: xr.DataArray, dim: str) -> xr.Variable:
+    """What tells frames apart along z or capture: their labels if those are numbers, else their positions."""
+    if dim in images.coords and images[dim].dtype.kind in "iuf":
+        return xr.Variable(images[dim].dims, images[dim].values.astype(float))
+    return xr.Variable(dim, np.arange(images.sizes[dim], dtype=float)) if dim in images.dims else xr.Variable((), 0.0)
+
+
 def _take(block: Array, axes: tuple[slice | None, ...], picks: Sequence[Array]) -> Array:
     return np.asarray(block[axes][np.ix_(*picks)])
 

@@ -27,6 +27,8 @@ def write_calibration(models: Iterable[xr.Dataset], target: Source) -> None:
             model = noise.isel(dict(zip(dims, place, strict=True)))
             labels = {dim: noise[dim].values.tolist()[at] for dim, at in zip(dims, place, strict=True)}
             entries.append({"labels": labels} | {name: model[name].values.tolist() for name in _SHAPES})
+            if "pieces" in model and (pieces := model["pieces"].item()):
+                entries[-1]["pieces"] = json.loads(pieces)
     if not entries:
         raise InputError("No stack's noise could be estimated, so there is no calibration to save.")
     Location.of(target).write([json.dumps({"format": _FORMAT, "models": entries}, indent=1).encode()])
@@ -47,7 +49,9 @@ def read_calibration(source: Source, images: xr.DataArray) -> xr.Dataset:
     try:
         entries = json.loads(file.read())["models"]
         models = [
-            {name: np.array(entry[name], float).reshape(shape) for name, shape in _SHAPES.items()} for entry in entries
+            {name: np.array(entry[name], float).reshape(shape) for name, shape in _SHAPES.items()}
+            | {"pieces": json.dumps(entry["pieces"]) if "pieces" in entry else ""}
+            for entry in entries
         ]
         dims = [dim for dim in entries[0]["labels"] if len({entry["labels"].get(dim) for entry in entries}) > 1]
     except FileNotFoundError:
@@ -68,11 +72,12 @@ def read_calibration(source: Source, images: xr.DataArray) -> xr.Dataset:
         .transpose(*dims)
     )
     values = {name: np.full((*present.shape, *shape), np.nan) for name, shape in _SHAPES.items()}
+    values["pieces"] = np.full(present.shape, "", object)
     for place in map(tuple, np.argwhere(present.values)):
         labels = {dim: present[dim].values.tolist()[at] for dim, at in zip(dims, place, strict=True)}
         if (model := by_labels.get(tuple(labels.values()))) is None:
             raise InputError(f"{file} has no model for {describe_stack(labels)}. {_ONE_FOR_ALL}")
-        for name in _SHAPES:
+        for name in values:
             values[name][place] = model[name]
-    variables = {name: ((*dims, *(SPECTRUM_DIMS if _SHAPES[name] else ())), array) for name, array in values.items()}
+    variables = {name: ((*dims, *SPECTRUM_DIMS)[: array.ndim], array) for name, array in values.items()}
     return xr.Dataset(variables, {dim: present[dim].variable for dim in dims})

@@ -32,6 +32,7 @@ class Calibration(NamedTuple):
     estimator: str
     motion: float
     note: str
+    pieces: str = ""  # as `Pieces.as_text` gives them, where the gain or offset changes
 
 
 def _misfit(variance: Array, predicted: Array, error: Array) -> Array:

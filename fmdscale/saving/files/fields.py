@@ -19,7 +19,7 @@ from fmdscale.saving.targets import job_of
 from fmdscale.schema import FOV_DIMS, FRAME_DIMS, block_shape, describe_stack, is_image, stack_dims, stored_order
 
 _AXES = {"T": "capture", "C": "channel", "Z": "z"}
-_NOISE_MODEL = ("a", "b", "offset", "spectrum", "estimator")
+_NOISE_MODEL = ("a", "b", "offset", "spectrum", "estimator", "pieces")
 _FACTS = ("pixel_size", "pixel_aspect", "z_step", "frame_interval", "source", "files", "captures")
 
 Place = dict[str, int]  # a position along each of some dimensions
