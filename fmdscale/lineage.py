@@ -6,8 +6,9 @@ layer and so drops it, where coordinates or attrs would outlive their meaning.
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,61 @@ from fmdscale.schema import stack_dims
 
 Step = dict[str, Any]
 Labelled = xr.DataArray | xr.Variable
+Region = dict[str, slice]
+Loader = Callable[[], np.ndarray[Any, Any]]  # small and picklable; gives frames as (z, capture, y, x)
+
+
+def _load_as(load: Loader, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    return np.asarray(load(), dtype).reshape(shape)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads any range of an opened stack's frames straight from its shards or files.
+
+    It is large, so keep it on the client or in a graph's layer, and send a task only its loaders.
+
+    Example:
+        >>> load = lineage_of(raw).reader.loader((0, 0, 3), {"capture": slice(48, 144)})
+        >>> frames = load()  # (z, capture, y, x), fewer where the stack ends before capture 144
+    """
+
+    describe: Callable[[tuple[int, ...], Region], Loader]
+    lengths: Any  # the captures of each stack, as opened
+    planes: int
+    frame: tuple[int, int]
+    dtype: np.dtype[Any]
+    positions: dict[str, Any]  # for each stack dimension as opened, the position or positions that are selected
+
+    def opened_position(self, stack: Sequence[int]) -> tuple[int, ...]:
+        """Where a stack of the present selection lay when the source was opened."""
+        remaining = iter(stack)
+        return tuple(int(at[next(remaining)] if np.ndim(at) else at) for at in self.positions.values())
+
+    def captures(self, stack: Sequence[int]) -> int:
+        """The stack's true length: 0 if it is absent."""
+        return int(self.lengths[self.opened_position(stack)])
+
+    def loader(self, stack: Sequence[int], region: Mapping[str, slice]) -> Loader:
+        """A function that reads these captures and planes of one stack, cut off at the stack's ends.
+
+        Args:
+            stack: Its position along ``lineage.ids.dims``.
+            region: A slice with step 1 for ``capture``, ``z``, both or neither. A negative start counts as 0.
+        """
+        spans = {}
+        for dim, size in (("z", self.planes), ("capture", self.captures(stack))):
+            span = region.get(dim, slice(None))
+            start = min(max(span.start or 0, 0), size)
+            spans[dim] = slice(start, size if span.stop is None else min(max(span.stop, start), size))
+        shape = (*(span.stop - span.start for span in spans.values()), *self.frame)
+        if 0 in shape:
+            return partial(np.empty, shape, self.dtype)
+        return partial(_load_as, self.describe(self.opened_position(stack), spans), shape, self.dtype)
+
+    def isel(self, positions: Mapping[str, Any]) -> "Reader":
+        picked = {dim: at[positions[dim]] if dim in positions else at for dim, at in self.positions.items()}
+        return replace(self, positions=picked)
 
 
 @dataclass(frozen=True)
@@ -28,6 +84,12 @@ class Lineage:
     origin: str  # the archive, files or foreign array that the steps start from
     steps: tuple[Step, ...] = ()
     group: str = "main"
+    reader: Reader | None = None  # only for whole stacks as they were opened
+
+    @property
+    def is_tracked(self) -> bool:
+        """Whether only fmdscale's operations lead here from a source, so each stack's id and length are known."""
+        return self.captures is not None
 
     def then(self, step: Step, dims: Sequence[str], others: Sequence["Lineage"] = ()) -> "Lineage":
         """The lineage of a result that has these stack dimensions."""
@@ -43,7 +105,7 @@ class Lineage:
         if others:
             inputs = [{"origin": other.origin, "steps": other.steps} for other in others]
             step = step | {"with": list({digest(entry): entry for entry in inputs}.values())}
-        return replace(self, ids=ids, captures=captures, steps=(*self.steps, step))
+        return replace(self, ids=ids, captures=captures, steps=(*self.steps, step), reader=None)
 
 
 def digest(value: Any) -> int:
@@ -91,7 +153,7 @@ def take(array: xr.DataArray, positions: Mapping[str, Any]) -> xr.DataArray:
     lineage = lineage_of(array)
     ids = lineage.ids.isel(positions, missing_dims="ignore")
     captures = None if lineage.captures is None else lineage.captures.isel(positions, missing_dims="ignore")
-    lineage = replace(lineage, ids=ids, captures=captures)
+    lineage = replace(lineage, ids=ids, captures=captures, reader=lineage.reader and lineage.reader.isel(positions))
     inside = {
         dim: np.arange(array.sizes[dim])[at] for dim, at in positions.items() if dim not in stack_dims(array.dims)
     }

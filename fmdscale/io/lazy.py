@@ -1,6 +1,7 @@
 """Dask arrays whose blocks are made on demand, with a graph that costs nothing to build."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -10,10 +11,9 @@ from dask.base import tokenize
 
 from fmdscale.cluster.dask_internals import on_demand_array
 from fmdscale.kernels.types import Array
-from fmdscale.lineage import Lineage, attach, hex_digest
-
-Region = dict[str, slice]
-Loader = Callable[[], Array]  # gives a block's frames, without the captures that its stack lacks
+from fmdscale.lineage import Lineage, Reader, attach, hex_digest
+from fmdscale.lineage import Loader as Loader
+from fmdscale.lineage import Region as Region
 
 
 def absent(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -79,11 +79,14 @@ def lazy_images(
     lineage: Lineage,
     describe: Callable[[tuple[int, ...], Region], Loader],
 ) -> xr.Variable:
-    """``describe(stack, region)`` gives the loader of each block that holds anything."""
+    """``describe(stack, region)`` gives a loader for any range of the frames that a stack has."""
     dims, dtype = tuple(sizes), np.dtype(dtype)
     chunks = da.core.normalize_chunks(tuple(block[dim] for dim in dims), tuple(sizes.values()))
     # The ids are in the name, or a cluster would serve stale blocks of a store that was rewritten.
     name = f"read-{hex_digest([tokenize(lineage.ids.values), sizes, block, dtype.str, lineage.origin])}"
     images = xr.Variable(dims, on_demand_array(name, chunks, dtype, _Blocks(dtype, lineage, dims, describe)))
-    attach(images, lineage)
+    assert lineage.captures is not None
+    positions = {str(dim): np.arange(size) for dim, size in lineage.captures.sizes.items()}
+    reader = Reader(describe, lineage.captures.data, sizes.get("z", 1), (sizes["y"], sizes["x"]), dtype, positions)
+    attach(images, replace(lineage, reader=reader))
     return images

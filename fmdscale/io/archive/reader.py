@@ -1,15 +1,19 @@
 """A finished store as lazy datasets."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from fmdscale.io.archive.manifest import Group, Manifest, StackNames, StoredImages
+from fmdscale.io.archive.shard import Shard
 from fmdscale.io.lazy import Loader, Region, lazy_images, masked_dtype
 from fmdscale.io.storage.location import Location
+from fmdscale.kernels.types import Array
 from fmdscale.lineage import Lineage, mix
 from fmdscale.schema import FOV_DIMS, SERIES_DIMS
 
@@ -28,12 +32,30 @@ class _ShardFinder:
 
     def __call__(self, stack: tuple[int, ...], region: Region) -> Loader:
         stored = tuple(int(positions[at]) for positions, at in zip(self.positions, stack, strict=True))
-        spans = {dim: region.get(dim, slice(0, 1)) for dim in SERIES_DIMS}
-        shard = self.images.shard(
-            self.root, stored, {dim: span.start for dim, span in spans.items()}, self.name_of(stored)
-        )
-        planes, captures = (span.stop - span.start for span in spans.values())
-        return partial(shard.read, planes, captures, self.dtype)
+        spans = [region.get(dim, slice(0, 1)) for dim in SERIES_DIMS]
+        steps = [self.images.block.get(dim, 1) for dim in SERIES_DIMS]
+        name, parts = self.name_of(stored), []
+        for starts in product(*(range(s.start - s.start % n, s.stop, n) for s, n in zip(spans, steps, strict=True))):
+            shard = self.images.shard(self.root, stored, dict(zip(SERIES_DIMS, starts, strict=True)), name)
+            parts.append((shard, starts))
+        whole = self.images.sizes.get("z", 1), int(self.images.captures[stored])
+        return partial(_read, parts, spans, whole, self.dtype)
+
+
+def _read(
+    parts: Sequence[tuple[Shard, tuple[int, ...]]], spans: Sequence[slice], whole: tuple[int, int], dtype: Any
+) -> Array:
+    """A range of a stack's planes and captures, from the shards that hold it and the places where those start."""
+    frames = np.empty((*(span.stop - span.start for span in spans), *parts[0][0].frame), dtype)
+    for shard, starts in parts:
+        held = [
+            range(start, min(start + slots, size))
+            for start, slots, size in zip(starts, shard.slots, whole, strict=True)
+        ]
+        wanted = [range(max(h.start, s.start), min(h.stop, s.stop)) for h, s in zip(held, spans, strict=True)]
+        out = frames[tuple(slice(w.start - s.start, w.stop - s.start) for w, s in zip(wanted, spans, strict=True))]
+        shard.read_into(out, wanted[0].start - starts[0], wanted[1].start - starts[1], ranged=wanted != held)
+    return frames
 
 
 def as_opened(lineage: Lineage, dtype: Any, masked: bool) -> tuple[Lineage, np.dtype[Any]]:

@@ -64,9 +64,9 @@ class Shard:
         seal = _SEAL.pack(_MAGIC, self.stamp, len(text), google_crc32c.value(text))
         return [*parts, text, seal, *chunks.encode_index(index)], note
 
-    def _fetch(self, start: int | None = None) -> bytes:
+    def _fetch(self, start: int | None = None, stop: int | None = None) -> bytes:
         try:
-            return self.location.read(start)
+            return self.location.read(start, stop)
         except FileNotFoundError:
             raise self._damaged("missing") from None
 
@@ -92,10 +92,12 @@ class Shard:
         """Reads only the shard's end."""
         return self._note(self._fetch(-self._index_size - _SEAL.size - _USUAL_NOTE))
 
-    def _chunk(self, data: bytes, entry: Array) -> bytes | None:
+    def _chunk(self, data: bytes, entry: Array, start: int = 0) -> bytes | None:
+        """One frame's checked bytes, out of ``data``, which is the file from ``start`` on."""
         offset, size = map(int, entry)
         if offset == chunks.EMPTY:
             return None
+        offset -= start
         chunk = data[offset : offset + size - 4]
         if chunks.checksum(chunk) != data[offset + size - 4 : offset + size]:
             raise self._damaged("corrupt")
@@ -108,17 +110,37 @@ class Shard:
             self._chunk(data, entry)
         return self._note(data)
 
-    def read(self, planes: int, captures: int, dtype: Any) -> Array:
-        """The first planes and captures, as ``(plane, capture, y, x)``."""
-        data = self._fetch()
-        index = self._trailer(data)[0]
-        frames = np.empty((planes, captures, *self.frame), dtype)
+    def _ranges(self, index_of: tuple[slice, slice]) -> tuple[Array, list[tuple[bytes, int]]]:
+        """That part of the index, and for each of its planes the bytes of its frames and where they start."""
+        size = self._index_size + _SEAL.size
+        trailer = self._fetch(-size)[-size:]
+        index, planes = self._trailer(trailer)[0][index_of], []
+        for entries in index:
+            stored = entries[entries[:, 0] != chunks.EMPTY]
+            start, stop = (int(stored[:, 0].min()), int(stored.sum(axis=1).max())) if len(stored) else (0, 0)
+            planes.append((self._fetch(start, stop) if stop else b"", start))
+        # Another shard's frames could lie at the same offsets, each with a good checksum.
+        if self._fetch(-size)[-size:] != trailer:
+            raise self._damaged("stray, replaced while it was read")
+        return index, planes
+
+    def read_into(self, out: Array, plane: int = 0, capture: int = 0, ranged: bool = False) -> None:
+        """Fill ``out``, which is ``(plane, capture, y, x)``, with the frames from this plane and capture on.
+
+        With ``ranged``, only their bytes and the index are fetched. Otherwise one request fetches the whole file.
+        """
+        wanted = slice(plane, plane + out.shape[0]), slice(capture, capture + out.shape[1])
+        if ranged:
+            index, planes = self._ranges(wanted)
+        else:
+            data = self._fetch()
+            index, planes = self._trailer(data)[0][wanted], [(data, 0)] * len(out)
 
         def decode(place: tuple[int, ...]) -> None:
-            if (chunk := self._chunk(data, index[place])) is None:
-                frames[place] = fill_value(dtype)
-            else:
-                frames[place] = chunks.decode(chunk, self.dtype).reshape(self.frame)
+            data, start = planes[place[0]]
+            chunk = self._chunk(data, index[place], start)
+            out[place] = (
+                fill_value(out.dtype) if chunk is None else chunks.decode(chunk, self.dtype).reshape(self.frame)
+            )
 
-        parallel_map_in_runs(decode, list(np.ndindex(planes, captures)), math.prod(self.frame), own_cores())
-        return frames
+        parallel_map_in_runs(decode, list(np.ndindex(out.shape[:2])), math.prod(self.frame), own_cores())
