@@ -1,0 +1,127 @@
+"""Train the bundled judge, which tells from a frame's residual whether denoising made the frame worse.
+
+    FMDSCALE_DATA=... python -m recipes.train_judge judge.npz
+
+It learns from the harm benchmark's kinds of scene, under seeds that the benchmark never uses, and from low-noise
+fluorescence images. Each is denoised with true and wrong noise models, by methods that use one frame or several.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import tifffile
+import torch
+from scipy import ndimage, special
+
+from benchmarks.common import data
+from benchmarks.harm_cases import DETECTORS, SCENES, Detector, between, make_case, record
+from benchmarks.wrong_models import MODELS, scaled
+from fmdscale.kernels.denoise.pipeline import denoise_frame
+from fmdscale.kernels.denoise.residual import measure_residual
+from fmdscale.kernels.noise.model import WHITE, NoiseModel
+from fmdscale.ops.methods import make_denoiser
+
+FIRST_SEED = 1000  # past the benchmark's
+METHODS = {"bm3d": 0.62, "fmdnet": 0.24, "nlm": 0.07, "purelet": 0.07}
+WIDTHS = 96, 48
+
+
+def colour_camera(rng):
+    """Noise that is smoothed before it is rounded: its spectrum falls to a white floor, as a scene's does."""
+    sigma = rng.uniform(0.45, 0.85)
+    return Detector(between(rng, 0.1, 3), between(rng, 3, 30), 100, 0, lambda f: ndimage.gaussian_filter(f, sigma, axes=(-2, -1)))
+
+
+def recording(number, rng):
+    """Frames of counts, their truth and their model."""
+    counts = np.array([count for *_, count in SCENES.values()])
+    case = make_case(f"{rng.choice(list(SCENES), p=counts / counts.sum())}-{FIRST_SEED + number}")
+    truth, kind = case.truth, rng.random()
+    if kind < 0.1:
+        files = sorted(data("clean").glob("*.[tT][iI][fF]"))
+        image = np.squeeze(tifffile.imread(files[rng.integers(len(files))])).astype(float)
+        if image.ndim == 2:
+            top, left = (rng.integers(max(size - 256, 1)) for size in image.shape)
+            truth = ndimage.gaussian_filter(image[top : top + 256, left : left + 256], 0.8)[::2, ::2]
+    if kind < 0.25 and case.detector != "real" and np.ptp(truth):
+        photons = truth - truth.min() + between(rng, 0.002, 0.2) * np.ptp(truth)
+        detector = colour_camera if kind > 0.1 or rng.random() < 0.3 else DETECTORS[rng.choice(list(DETECTORS))]
+        counts, truth, noise = record(rng, photons * between(rng, 0.3, 1000) / photons.mean(), detector(rng))
+    else:
+        counts, truth, noise = case.counts.values, case.truth, case.noise
+    counts, truth = (np.array(values, np.float32, ndmin=3) for values in (counts, truth))
+    if rng.random() < 0.1:  # what the pixels of a row share in a CMOS sensor
+        counts += between(rng, 0.05, 0.3) * np.median(abs(counts - truth)) * rng.normal(size=(*counts.shape[:2], 1))
+    if rng.random() < 0.12:  # the border of a registered frame
+        top, left = rng.integers(20, size=2)
+        counts[:, :top] = truth[:, :top] = counts[..., :left] = truth[..., :left] = 0
+    return counts, truth, noise
+
+
+def denoised(frame, noise, rng):
+    model = NoiseModel(float(noise.a), float(noise.b), float(noise.offset), noise.spectrum.values)
+    return denoise_frame(frame, model, make_denoiser(rng.choice(list(METHODS), p=list(METHODS.values())), {}))
+
+
+def results(counts, truth, noise, rng):
+    """Results for the first frame."""
+    for make in MODELS.values():
+        yield denoised(counts[0], make(rng, noise, counts[0]), rng)
+    yield denoised(counts[0], scaled(noise, between(rng, 0.05, 2), WHITE if rng.random() < 0.5 else None), rng)
+    yield ndimage.gaussian_filter(counts[0], between(rng, 0.4, 3))
+    for _ in range(2 * (len(counts) > 1)):
+        weights = np.exp(-np.arange(len(counts)) / between(rng, 0.5, 20))
+        weights /= weights.sum()
+        yield denoised(np.tensordot(weights, counts, 1), scaled(noise, weights @ weights), rng)
+    if rng.random() < 0.3:  # nearly perfect, as from a long movie
+        yield truth[0] + between(rng, 0.02, 0.5) * ndimage.gaussian_filter(counts[0] - truth[0], between(rng, 0.3, 2))
+
+
+def examples(number):
+    """Features and the gain in dB, for each result of one recording and for its transpose."""
+    rng = np.random.default_rng(number)
+    counts, truth, noise = recording(number, rng)
+    for result in results(counts, truth, noise, rng):
+        gain = 10 * np.log10(np.mean((counts[0] - truth[0]) ** 2) / np.mean((result - truth[0]) ** 2))
+        for found in (measure_residual(counts[0], result), measure_residual(counts[0].T, result.T)):
+            if found.tiles and np.isfinite(gain):
+                yield np.append(found.features, gain).astype(np.float32)
+
+
+def fit(table, steps=12_000):
+    """The layers' tables. Beside harm the network learns the gain itself, which steadies it."""
+    torch.manual_seed(0)
+    features, gains = table[:, :-1], table[:, -1]
+    mean, deviation = features.mean(axis=0), features.std(axis=0) + 1e-3
+    inputs = torch.from_numpy((features - mean) / deviation)
+    harm, gains = torch.from_numpy(special.expit(-(gains + 0.5) / 0.15)), torch.from_numpy(np.arcsinh(gains))
+    sizes = features.shape[1], *WIDTHS, 2
+    layers = [torch.nn.Linear(*pair) for pair in zip(sizes, sizes[1:], strict=False)]
+    network = torch.nn.Sequential(layers[0], torch.nn.SiLU(), layers[1], torch.nn.SiLU(), layers[2])
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.2)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=steps, pct_start=0.1)
+    for _ in range(steps):
+        batch = torch.randint(len(inputs), (256,))
+        out = network(inputs[batch] + 0.05 * torch.randn(256, sizes[0]))
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(out[:, 0], harm[batch])
+        optimiser.zero_grad()
+        (loss + torch.nn.functional.smooth_l1_loss(out[:, 1], gains[batch], beta=0.2)).backward()
+        optimiser.step()
+        schedule.step()
+    weights, biases = ([getattr(layer, part).detach().numpy() for layer in layers] for part in ("weight", "bias"))
+    weights[0], biases[0] = weights[0] / deviation, biases[0] - weights[0] @ (mean / deviation)
+    weights[-1], biases[-1] = weights[-1][:1], biases[-1][:1]
+    return [np.column_stack(layer) for layer in zip(weights, biases, strict=True)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--recordings", type=int, default=8000)
+    options = parser.parse_args()
+    np.savez(options.output, *fit(np.stack([row for number in range(options.recordings) for row in examples(number)])))
+
+
+if __name__ == "__main__":
+    main()
