@@ -107,7 +107,7 @@ def jobs(data):
         "psnr": lambda: Job(data.scoring("psnr"), lambda x: fs.psnr(x, truth, data_range=255)),
         "ssim": lambda: Job(data.scoring("ssim"), lambda x: fs.ssim(x, truth, data_range=255)),
         "check_denoised": lambda: Job(
-            data.each_frame(lambda f: checks.check_frame(f, f, *NOISE[:3])), lambda x: fs.check_denoised(x, x, PAIR)
+            data.each_frame(lambda f: checks.compare_with_model(f, f, NOISE)), lambda x: fs.check_denoised(x, x, PAIR)
         ),
         "log_likelihood": lambda: Job(
             data.each_frame(lambda f: log_likelihood(f, truth, NOISE._replace(offset=95.5))),

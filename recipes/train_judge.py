@@ -30,7 +30,9 @@ WIDTHS = 96, 48
 def colour_camera(rng):
     """Noise that is smoothed before it is rounded: its spectrum falls to a white floor, as a scene's does."""
     sigma = rng.uniform(0.45, 0.85)
-    return Detector(between(rng, 0.1, 3), between(rng, 3, 30), 100, 0, lambda f: ndimage.gaussian_filter(f, sigma, axes=(-2, -1)))
+    return Detector(
+        between(rng, 0.1, 3), between(rng, 3, 30), 100, 0, lambda f: ndimage.gaussian_filter(f, sigma, axes=(-2, -1))
+    )
 
 
 def recording(number, rng):

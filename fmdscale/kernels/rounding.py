@@ -21,6 +21,15 @@ def round_frame(frame: Array, dtype: np.dtype[Any]) -> Array:
     return np.asarray(nearest.clip(limits.min, limits.max, out=nearest).astype(dtype))
 
 
+def refuse_all_zero(frames: Array, rounded: Array) -> None:
+    """Refuse a rounding that leaves nothing. Give it a block of frames, so that one dark frame in a movie passes."""
+    if not rounded.any() and frames.any():
+        raise InputError(
+            f"Its values lie from {frames.min():.3g} to {frames.max():.3g}, so as {rounded.dtype} all would be 0. "
+            "Write floats, or scale the images first."
+        )
+
+
 def count_clipped(frame: Array, dtype: np.dtype[Any]) -> int:
     nearest, limits = _nearest(frame, dtype), np.iinfo(dtype)
     return int(np.count_nonzero(nearest < limits.min) + np.count_nonzero(nearest > limits.max))

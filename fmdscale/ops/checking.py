@@ -5,11 +5,15 @@ from typing import Any
 
 import xarray as xr
 
-from fmdscale.kernels.denoise.checks import check_frame
+from fmdscale.kernels.denoise.checks import compare_with_model
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.images import cover, finish, labelled
-from fmdscale.ops.noise_input import Noise, noise_input
+from fmdscale.ops.noise_input import Noise, model_of, noise_input
 from fmdscale.schema import FRAME_DIMS
+
+
+def _check(noisy: Any, denoised: Any, *noise: Any) -> tuple[float, float]:
+    return compare_with_model(noisy, denoised, model_of(*noise))
 
 
 def check_denoised(images: Any, denoised: Any, noise: Noise = "auto") -> xr.Dataset:
@@ -23,8 +27,8 @@ def check_denoised(images: Any, denoised: Any, noise: Noise = "auto") -> xr.Data
     array = labelled(images)
     result = cover(labelled(denoised, "denoised"), array, "The denoised result")
     model = noise_input(noise, array)
-    operands = [Operand(array, FRAME_DIMS), Operand(result, FRAME_DIMS), *model.operands[:3]]
-    both = map_frames("check", check_frame, operands, {"figure": 2}, float)
+    operands = [Operand(array, FRAME_DIMS), Operand(result, FRAME_DIMS), *model.operands]
+    both = map_frames("check", _check, operands, {"figure": 2}, float)
     return xr.Dataset(
         {
             name: finish(

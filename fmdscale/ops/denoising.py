@@ -13,18 +13,25 @@ from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.images import Images, finish, labelled, same_kind
 from fmdscale.ops.methods import make_denoiser
+from fmdscale.ops.model_guard import ModelGuard
 from fmdscale.ops.noise_input import Noise, NoiseInput, model_of, noise_input
 from fmdscale.schema import FRAME_DIMS
 
 
-def _denoise(frames: Sequence[Array], *noise: Sequence[Any], denoiser: Denoiser, out: Sequence[Array]) -> None:
-    denoise_frames(frames, list(map(model_of, *noise)), denoiser, out)
+def _denoise(
+    frames: Sequence[Array], *noise: Sequence[Any], denoiser: Denoiser, guard: ModelGuard, out: Sequence[Array]
+) -> None:
+    models = list(map(model_of, *noise))
+    if not denoiser.blind:
+        guard.inspect(frames, models)
+    denoise_frames(frames, models, denoiser, out)
 
 
 def denoise(images: Images, method: Any = "bm3d", *, noise: Noise = "auto", **options: Any) -> Images:
     """Denoise each frame. The result is float32, in the input's units, with its brightness kept.
 
-    NaN pixels stay where they are. A frame whose noise is nil or cannot be estimated comes back as it is.
+    NaN pixels stay where they are. A frame whose noise is nil or cannot be estimated comes back as it is, and the
+    ``fmdscale`` logger warns of it.
 
     Args:
         method: ``bm3d``, ``nlm``, ``purelet``, ``ksvd``, ``ksvd-dct``, ``ksvd-global``, ``epll``, ``wnnm``,
@@ -45,7 +52,7 @@ def denoise(images: Images, method: Any = "bm3d", *, noise: Noise = "auto", **op
     }
     values = map_frames(
         "denoise",
-        partial(_denoise, denoiser=denoiser),
+        partial(_denoise, denoiser=denoiser, guard=ModelGuard.of(noise, array)),
         [Operand(array, FRAME_DIMS), *model.operands],
         {dim: array.sizes[dim] for dim in FRAME_DIMS},
         np.float32,

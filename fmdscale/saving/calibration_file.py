@@ -60,6 +60,11 @@ def read_calibration(source: Source, images: xr.DataArray) -> xr.Dataset:
         raise InputError(
             f"{file} is no calibration ({error!r}). Make one with `fmdscale noise SOURCE -o FILE`."
         ) from None
+    if not all(np.isfinite(model[name]).all() for model in models for name in _SHAPES):
+        raise InputError(
+            f"{file} has null in place of a number, so it is no noise model. "
+            "Make one from lit frames with `fmdscale noise SOURCE -o FILE`, or leave --noise out."
+        )
     by_labels = {
         tuple(entry["labels"].get(dim) for dim in dims): model for entry, model in zip(entries, models, strict=True)
     }

@@ -49,3 +49,11 @@ def test_a_ragged_archive_of_integers_still_knows_its_padding(tmp_path):
     fs.save(means, tmp_path / "out.zarr", dtype="uint8")
     np.testing.assert_array_equal(fs.open_archive(tmp_path / "out.zarr")["average"], np.rint(means))
     assert xr.open_zarr(tmp_path / "out.zarr")["average"].dtype == "uint8"
+
+
+@pytest.mark.parametrize("target", ["faint.tif"])
+def test_an_image_is_not_rounded_to_nothing_but_a_dark_frame_in_it_may_be(tmp_path, target):
+    faint = np.random.default_rng(0).uniform(0, 0.4, (3, 16, 16)).astype("f4")
+    with pytest.raises(fs.FmdscaleError, match="as uint8 all would be 0. Write floats"):
+        fs.save(faint, tmp_path / target, dtype="uint8")
+    fs.save(faint * [[[100]], [[1]], [[100]]], tmp_path / f"lit-{target}", dtype="uint8")

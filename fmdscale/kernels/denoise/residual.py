@@ -10,7 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fmdscale.kernels.jit import inline, kernel
-from fmdscale.kernels.simd import LANES, Eight, Vector, load, load_eight, maximum, minimum, splat, store, total, transpose
+from fmdscale.kernels.simd import (
+    LANES,
+    Eight,
+    Vector,
+    load,
+    load_eight,
+    maximum,
+    minimum,
+    splat,
+    store,
+    total,
+    transpose,
+)
 from fmdscale.kernels.transforms import BLOCK, dct
 from fmdscale.kernels.types import Array, Floats, as_floats
 

@@ -13,7 +13,7 @@ from fmdscale.cluster.schedulers import own_cores
 from fmdscale.errors import InputError
 from fmdscale.io.writers.header import Header, Record
 from fmdscale.kernels.averaging import is_present, stack_length
-from fmdscale.kernels.rounding import count_clipped, round_frame
+from fmdscale.kernels.rounding import count_clipped, refuse_all_zero, round_frame
 from fmdscale.kernels.threads import parallel_map
 from fmdscale.kernels.types import Array
 
@@ -97,7 +97,9 @@ def _rounded(frames: Array, dtype: np.dtype[Any]) -> tuple[Array, list[int]]:
         rounded[capture] = [round_frame(frame, dtype) for frame in frames[capture]]
         return sum(count_clipped(frame, dtype) for frame in frames[capture])
 
-    return rounded, parallel_map(round_capture, range(len(frames)), own_cores())
+    clipped = parallel_map(round_capture, range(len(frames)), own_cores())
+    refuse_all_zero(frames, rounded)
+    return rounded, clipped
 
 
 def _extremes(frames: Array) -> list[float]:
