@@ -7,6 +7,7 @@ fluorescence images. Each is denoised with true and wrong noise models, by metho
 """
 
 import argparse
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -99,7 +100,7 @@ def fit(table, steps=12_000):
     inputs = torch.from_numpy((features - mean) / deviation)
     harm, gains = torch.from_numpy(special.expit(-(gains + 0.5) / 0.15)), torch.from_numpy(np.arcsinh(gains))
     sizes = features.shape[1], *WIDTHS, 2
-    layers = [torch.nn.Linear(*pair) for pair in zip(sizes, sizes[1:], strict=False)]
+    layers = [torch.nn.Linear(*pair) for pair in pairwise(sizes)]
     network = torch.nn.Sequential(layers[0], torch.nn.SiLU(), layers[1], torch.nn.SiLU(), layers[2])
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.2)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=steps, pct_start=0.1)

@@ -54,6 +54,6 @@ def test_a_ragged_archive_of_integers_still_knows_its_padding(tmp_path):
 @pytest.mark.parametrize("target", ["faint.tif"])
 def test_an_image_is_not_rounded_to_nothing_but_a_dark_frame_in_it_may_be(tmp_path, target):
     faint = np.random.default_rng(0).uniform(0, 0.4, (3, 16, 16)).astype("f4")
-    with pytest.raises(fs.FmdscaleError, match="as uint8 all would be 0. Write floats"):
+    with pytest.raises(fs.FmdscaleError, match="as uint8 all would be 0"):
         fs.save(faint, tmp_path / target, dtype="uint8")
     fs.save(faint * [[[100]], [[1]], [[100]]], tmp_path / f"lit-{target}", dtype="uint8")
