@@ -1,67 +1,76 @@
-"""Simulated archives of any size, with their true scenes and noise model."""
+"""Simulated archives of any size, with their true images and noise model."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import ndimage
 
 from fmdscale.cluster.schedulers import own_cores
 from fmdscale.errors import InputError
 from fmdscale.io.lazy import Loader, Region, lazy_images
 from fmdscale.kernels.simulation.detector import MAX_CORRELATION, Detector
-from fmdscale.kernels.simulation.scenes import SCENES, draw_scene
+from fmdscale.kernels.simulation.movies import MOVIES
+from fmdscale.kernels.simulation.recording import Recording
+from fmdscale.kernels.simulation.scenes import SCENES
+from fmdscale.kernels.simulation.volumes import OPTICS
 from fmdscale.kernels.threads import parallel_map_in_runs
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import Lineage, digest, hex_digest, mix
-from fmdscale.schema import FOV_DIMS, SPECTRUM_DIMS, block_shape, check_frame_size
-
-_LARGEST_SCENE = 2048  # larger frames repeat it, mirrored
+from fmdscale.schema import FOV_DIMS, SERIES_DIMS, SPECTRUM_DIMS, block_shape, check_frame_size
 
 
 @dataclass(frozen=True)
 class _Experiment:
     detector: Detector
-    shape: tuple[int, int]
-    photons: float
-    background: float
-    bleaching: float
+    microscope: Recording  # all that the fields of view have in common
     drift: float
     seed: int
 
-    def _generator(self, *labels: Any) -> np.random.Generator:
-        return np.random.default_rng(digest([self.seed, *labels]))
+    def _seed(self, *labels: Any) -> int:
+        return digest([self.seed, *labels])
 
-    def scene(self, sample: str, fov: int) -> Array:
-        """In photons."""
-        height, width = (min(size, _LARGEST_SCENE) for size in self.shape)
-        scene = draw_scene(sample, (height, width), self._generator(sample, fov))
-        scene = np.pad(scene, [(0, self.shape[0] - height), (0, self.shape[1] - width)], mode="symmetric")
-        return np.asarray(self.photons * (scene + self.background))
+    def _frames(self, sample: str, fov: int, region: Region, record: Callable[..., Array], dtype: Any) -> Array:
+        """``record(photons, plane, capture)`` for each frame of a region, as ``(z, capture, y, x)``."""
+        heading = np.random.default_rng(self._seed(sample, fov, "drift")).uniform(0, 2 * np.pi)
+        drift = (self.drift * np.sin(heading), self.drift * np.cos(heading))
+        recording = replace(self.microscope, sample=sample, seed=self._seed(sample, fov), drift=drift)
+        planes, captures = (region.get(dim, slice(0, 1)) for dim in SERIES_DIMS)
+        frames = np.empty((planes.stop - planes.start, captures.stop - captures.start, *recording.shape), dtype)
 
-    def reference(self, sample: str, fov: int, captures: slice) -> Array:
-        return self.detector.expected(self.scene(sample, fov))
+        def expose(position: tuple[int, ...]) -> None:
+            plane, capture = planes.start + position[0], captures.start + position[1]
+            frames[position] = record(recording.frame(capture, plane), plane, capture)
 
-    def raw(self, sample: str, fov: int, captures: slice) -> Array:
-        scene, heading = self.scene(sample, fov), self._generator(sample, fov, "drift").uniform(0, 2 * np.pi)
-        frames = np.empty((captures.stop - captures.start, *self.shape), self.detector.dtype)
-
-        def expose(capture: int) -> None:
-            shift = self.drift * capture * np.array([np.sin(heading), np.cos(heading)])
-            moved = np.maximum(ndimage.shift(scene, shift, mode="mirror"), 0) if shift.any() else scene
-            frames[capture - captures.start] = self.detector.capture(
-                moved * (1 - self.bleaching) ** capture, self._generator(sample, fov, capture)
-            )
-
-        parallel_map_in_runs(expose, range(captures.start, captures.stop), scene.size, own_cores())
+        first, *others = np.ndindex(frames.shape[:2])
+        expose(first)  # draws the sample, which the threads then share
+        if others:
+            parallel_map_in_runs(expose, others, frames[0, 0].size, own_cores())
         return frames
+
+    def reference(self, sample: str, fov: int, region: Region) -> Array:
+        return self._frames(sample, fov, region, lambda photons, *_: self.detector.expected(photons), np.float32)
+
+    def raw(self, sample: str, fov: int, region: Region) -> Array:
+        def record(photons: Array, plane: int, capture: int) -> Array:
+            labels = (capture, plane) if plane else (capture,)
+            return self.detector.capture(photons, np.random.default_rng(self._seed(sample, fov, *labels)))
+
+        return self._frames(sample, fov, region, record, self.detector.dtype)
 
 
 def _describe(make: Any, samples: Sequence[str], stack: tuple[int, ...], region: Region) -> Loader:
-    return partial(make, samples[stack[1]], stack[2] + 1, region.get("capture"))
+    return partial(make, samples[stack[1]], stack[2] + 1, region)
+
+
+def _check_range(lowest: float, highest: float, **settings: float) -> None:
+    for name, value in settings.items():
+        if not (lowest <= value <= highest and math.isfinite(value)):
+            allowed = f"from {lowest} to {highest}" if math.isfinite(highest) else f"at least {lowest}"
+            raise InputError(f"{name} is {value}, but must be {allowed}.")
 
 
 def simulate(
@@ -69,6 +78,7 @@ def simulate(
     *,
     fovs: int = 1,
     captures: int = 8,
+    planes: int = 1,
     shape: tuple[int, int] = (256, 256),
     photons: float = 30.0,
     background: float = 0.02,
@@ -76,42 +86,71 @@ def simulate(
     read_noise: float = 1.0,
     offset: float = 4.0,
     correlation: float = 0.0,
+    excess_noise: float = 1.0,
     bleaching: float = 0.0,
     drift: float = 0.0,
+    jitter: float = 0.0,
+    warp: float = 0.0,
+    optics: str = "confocal",
+    attenuation: float = 0.01,
     dtype: str = "uint8",
     seed: int = 0,
 ) -> xr.Dataset:
-    """A lazy, FMD-like Dataset: ``raw``, the first capture's true ``reference``, and the true noise model.
+    """Simulate still samples, movies or z-stacks: a lazy Dataset of ``raw``, its ``reference`` and the noise model.
 
-    A frame depends only on the settings and its labels, so more FOVs or captures leave the others as they are.
+    ``reference`` is the image without noise. For a movie sample, or with ``jitter`` or ``warp``, it has every capture;
+    otherwise it is that of the first. A frame depends only on the settings and its labels, so more FOVs, captures or
+    planes leave the others as they are.
 
     Args:
-        samples: From filaments, nuclei, membranes, mitochondria and puncta.
+        samples: The still samples are filaments, nuclei, membranes, mitochondria and puncta. The movies are calcium,
+            voltage, diffusion, blinking and organelles.
+        planes: More than one adds a ``z`` dimension. A still sample becomes a volume, with pixels of 0.1 um and planes
+            0.3 um apart. A movie has other cells in each plane.
         photons: In a pixel of the brightest structures.
         background: As a share of ``photons``.
-        gain: Counts per photon, which is the model's ``a``.
+        gain: Counts per photon. The model's ``a`` is this times ``excess_noise``.
         read_noise, offset: In counts.
         correlation: Of the noise in neighbouring pixels, up to 0.7.
+        excess_noise: The factor by which the detector multiplies the shot noise's variance: 1 for a CMOS camera, about
+            1.3 for a photomultiplier and 2 for an EMCCD.
         bleaching: The share of the signal that each capture loses.
         drift: In pixels per capture.
+        jitter, warp: Rigid and non-rigid motion like that of a living brain, as a root mean square in pixels.
+        optics: The point-spread function of a volume, "confocal" or "widefield".
+        attenuation: The share of the signal that each deeper plane loses.
         dtype: An integer type rounds and clips.
+
+    Example:
+        >>> movie = simulate("calcium", captures=500, photons=4, jitter=1.5)
+        >>> stack = simulate("nuclei", planes=40, captures=1)
     """
     names = sorted({samples} if isinstance(samples, str) else set(samples))
-    if unknown := [name for name in names if name not in SCENES]:
-        raise InputError(f"Unknown sample {unknown[0]!r}. Choose from: {', '.join(SCENES)}.")
-    if (
-        min(len(names), fovs, captures, *shape) < 1
-        or min(photons, background, gain, read_noise, bleaching) < 0
-        or bleaching > 1
-    ):
-        raise InputError(
-            "Counts and sizes must be at least 1, bleaching at most 1, and nothing but the offset negative."
-        )
-    if not 0 <= correlation <= MAX_CORRELATION:
-        raise InputError(f"correlation is {correlation}, but must be from 0 to {MAX_CORRELATION}.")
+    if unknown := [name for name in names if name not in SCENES | MOVIES]:
+        raise InputError(f"Unknown sample {unknown[0]!r}. Choose from: {', '.join(SCENES | MOVIES)}.")
+    if optics not in OPTICS:
+        raise InputError(f"Unknown optics {optics!r}. Choose from: {', '.join(OPTICS)}.")
+    if min(len(names), fovs, captures, planes, *shape) < 1:
+        raise InputError("There must be at least one sample, FOV, capture, plane, row and column.")
+    _check_range(0, math.inf, photons=photons, background=background, gain=gain, read_noise=read_noise)
+    _check_range(0, math.inf, jitter=jitter, warp=warp)
+    _check_range(0, 1, bleaching=bleaching, attenuation=attenuation)
+    _check_range(0, MAX_CORRELATION, correlation=correlation)
+    _check_range(1, math.inf, excess_noise=excess_noise)
     check_frame_size(*shape, "simulate")
-    detector = Detector(gain, read_noise, offset, correlation, np.dtype(dtype).name)
-    experiment = _Experiment(detector, (shape[0], shape[1]), photons, background, bleaching, drift, seed)
+    detector = Detector(gain, read_noise, offset, correlation, np.dtype(dtype).name, excess_noise)
+    microscope = Recording(
+        sample="",
+        shape=(shape[0], shape[1]),
+        photons=photons,
+        background=background,
+        bleaching=bleaching,
+        jitter=jitter,
+        warp=warp,
+        optics=optics if planes > 1 else None,
+        attenuation=attenuation,
+    )
+    experiment = _Experiment(detector, microscope, drift, seed)
     origin = f"simulate:{hex_digest(asdict(experiment))}"
     grid = {"modality": 1, "sample": len(names), "fov": fovs}
     ids = mix(
@@ -119,16 +158,17 @@ def simulate(
         np.arange(fovs, dtype=np.uint64),
     )
 
-    def images(make: Any, count: int, inside: dict[str, int], kind: Any) -> xr.Variable:
-        sizes = grid | inside | {"y": shape[0], "x": shape[1]}
-        own_ids = xr.Variable(FOV_DIMS, mix(ids, digest([make.__name__, count])))
+    def images(make: Any, inside: dict[str, int], kind: Any) -> xr.Variable:
+        count = inside.get("capture", 1)
+        sizes = grid | ({"z": planes} if planes > 1 else {}) | inside | {"y": shape[0], "x": shape[1]}
+        own_ids = xr.Variable(FOV_DIMS, mix(ids, digest([make.__name__, count, planes])))
         lineage = Lineage(own_ids, xr.Variable(FOV_DIMS, np.full(ids.shape, count)), origin)
         return lazy_images(sizes, block_shape(sizes), kind, lineage, partial(_describe, make, names))
 
-    noise = detector.noise
+    noise, moving = detector.noise, jitter or warp or any(name in MOVIES for name in names)
     variables = {
-        "raw": images(experiment.raw, captures, {"capture": captures}, dtype),
-        "reference": images(experiment.reference, 1, {}, np.float32),
+        "raw": images(experiment.raw, {"capture": captures}, dtype),
+        "reference": images(experiment.reference, {"capture": captures} if moving else {}, np.float32),
         **{name: float(getattr(noise, name)) for name in ("a", "b", "offset")},
         "spectrum": (SPECTRUM_DIMS, noise.spectrum),
     }

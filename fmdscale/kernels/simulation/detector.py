@@ -20,6 +20,7 @@ class Detector:
     offset: float
     correlation: float  # of the noise in neighbouring pixels
     dtype: str  # an integer type rounds and clips
+    excess_noise: float = 1.0  # multiplies the shot noise's variance: about 1.3 in a photomultiplier, 2 in an EMCCD
 
     @property
     def _taps(self) -> Array:
@@ -31,14 +32,19 @@ class Detector:
     @property
     def noise(self) -> NoiseModel:
         rounding = 1 / 12 if np.dtype(self.dtype).kind in "iu" else 0
-        b = self.read_noise**2 + rounding - self.gain * self.offset
-        return NoiseModel(self.gain, b, self.offset, spectrum_of(np.correlate(self._taps, self._taps, "full")[2:]))
+        a = self.gain * self.excess_noise
+        b = self.read_noise**2 + rounding - a * self.offset
+        return NoiseModel(a, b, self.offset, spectrum_of(np.correlate(self._taps, self._taps, "full")[2:]))
 
     def expected(self, photons: Array) -> Array:
         return self.gain * photons + self.offset
 
     def capture(self, photons: Array, rng: Generator) -> Array:
-        noise = self.gain * (rng.poisson(photons) - photons)
+        """One noisy frame."""
+        detected = rng.poisson(photons)
+        if spread := self.excess_noise - 1:
+            detected = rng.gamma(detected / spread, spread)  # each photon gives a pulse of its own height
+        noise = self.gain * (detected - photons)
         noise += self.read_noise * rng.standard_normal(photons.shape, np.float32)
         for axis in (0, 1) if self.correlation else ():
             noise = ndimage.correlate1d(noise, self._taps, axis, mode="wrap")
