@@ -17,6 +17,7 @@ from dask.graph_manipulation import clone
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.layers import ArraySliceDep
 from dask.task_spec import GraphNode
+from dask.tokenize import normalize_token
 
 Graph = HighLevelGraph
 Mark = Literal["lineage", "gpu", "pooled"]
@@ -68,11 +69,13 @@ class _BlockLoaders(ArraySliceDep):
         super().__init__(chunks)
         self.name, self.loader_of = name, loader_of
 
-    def __dask_tokenize__(self) -> str:
-        return self.name
-
     def __getitem__(self, index: tuple[int, ...]) -> Callable[[], Any]:
         return self.loader_of(super().__getitem__(index))
+
+
+# Dask's own rule for an ArraySliceDep outranks `__dask_tokenize__` and sees only the chunks. Under it, two arrays of
+# one shape that are fused into one task would both be read from the first.
+normalize_token.register(_BlockLoaders, lambda loaders: loaders.name)
 
 
 def _load(loader: Callable[[], Any]) -> Any:

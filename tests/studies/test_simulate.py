@@ -148,3 +148,8 @@ def test_a_volume_changes_gradually_with_depth_and_dims_as_asked():
     likeness = np.corrcoef(clear.values.reshape(20, -1))
     assert np.diag(likeness, 1).mean() > 0.7 > 0.3 > np.diag(likeness, 10).mean()
     assert (turbid / clear).mean(("y", "x")).values.ravel() == pytest.approx(0.95 ** np.arange(20), rel=1e-4)
+
+
+def test_two_lazy_sources_of_one_shape_stay_apart_in_one_expression():
+    first, second = (fs.simulate("nuclei", captures=1, shape=(16, 16), seed=seed).reference for seed in (0, 1))
+    np.testing.assert_array_equal((first - second).values, first.values - second.values)
