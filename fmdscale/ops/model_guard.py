@@ -35,8 +35,8 @@ class ModelGuard:
 
     @classmethod
     def of(cls, noise: Noise, images: xr.DataArray) -> "ModelGuard":
-        """A pair is taken at its word, so ``(0, sigma**2)`` is never refused."""
-        return cls(isinstance(noise, xr.Dataset) and not _is_estimated_from(noise, images))
+        """A calibration has a spectrum. Bare numbers are taken at their word, so ``(0, sigma**2)`` is never refused."""
+        return cls(isinstance(noise, xr.Dataset) and "spectrum" in noise and not _is_estimated_from(noise, images))
 
     def inspect(self, frames: Sequence[Array], models: Sequence[NoiseModel]) -> None:
         """Refuse a model of dark or blank frames for lit ones. Warn, once, of frames that will stay as they are."""
