@@ -19,6 +19,7 @@ LAYERS = [
     "progress",
     "schema",
     "kernels",
+    "runtime",
     "nets",
     "cluster",
     "lineage",
@@ -50,7 +51,13 @@ def test_each_layer_imports_only_those_below_it():
         for top, _, rest in (name.partition(".") for name in imports_of(path)):
             other = rest.partition(".")[0]
             upward = top == "fmdscale" and other in LAYERS and LAYERS.index(other) > LAYERS.index(layer)
-            labelled = layer in ("kernels", "nets") and top in ("xarray", "dask", "distributed", "zarr", "fsspec")
+            labelled = layer in ("kernels", "runtime", "nets") and top in (
+                "xarray",
+                "dask",
+                "distributed",
+                "zarr",
+                "fsspec",
+            )
             if upward or labelled or (top == "torch" and layer != "nets") or top in ("bm3d", "vapoursynth"):
                 wrong.append(f"{path.relative_to(PACKAGE)} imports {top}.{rest}")
     assert wrong == []

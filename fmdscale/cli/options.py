@@ -66,7 +66,7 @@ class Running:
             stack.enter_context(join(self.scheduler) if self.scheduler else dask.config.set(here))
             if gpus and not self.scheduler:
                 from fmdscale.cluster.embedded import gpu_cluster
-                from fmdscale.nets.devices import visible_gpus
+                from fmdscale.runtime.gpus import visible_gpus
 
                 if len(visible_gpus()) > 1:
                     stack.enter_context(gpu_cluster())
@@ -144,7 +144,9 @@ def _literal(text: str) -> Any:
 @dataclass(frozen=True)
 class MethodOptions:
     profile: str | None = None
-    """For bm3d: default or fast."""
+    """For bm3d: default or fast. For fmdnet: default or best."""
+    neighbours: int | None = None
+    """For fmdnet and bm4d: the most frames to use on each side of a frame. With 0, each frame is taken alone."""
     device: str | None = None
     """For networks: cpu or cuda. By default, a GPU where there is one."""
     data_range: float | None = None
@@ -153,9 +155,7 @@ class MethodOptions:
     """Any other, as NAME=VALUE."""
 
     def given(self) -> dict[str, Any]:
-        named = {
-            name: value for name in ("profile", "device", "data_range") if (value := getattr(self, name)) is not None
-        }
+        named = {name: value for name, value in vars(self).items() if value is not None and name != "option"}
         others = {name.replace("-", "_"): text for name, text in named_values(self.option, "--option").items()}
         if taken := others.keys() & {"images", "method", "noise"}:
             raise InputError(f"--option is for the method's own options, and {min(taken)!r} is none.")

@@ -7,6 +7,7 @@ from typing import Any
 from fmdscale.cluster.placement import GPU
 from fmdscale.cluster.schedulers import own_cores
 from fmdscale.errors import ClusterError
+from fmdscale.runtime.gpus import visible_gpus
 
 
 @contextmanager
@@ -17,8 +18,6 @@ def gpu_cluster(gpus: Sequence[str | int] | None = None) -> Iterator[Any]:
         gpus: Values for ``CUDA_VISIBLE_DEVICES``. By default, every GPU that this process sees.
     """
     from distributed import Client, Nanny, Scheduler, SpecCluster
-
-    from fmdscale.nets.devices import visible_gpus
 
     if not (names := visible_gpus() if gpus is None else gpus):
         raise ClusterError("PyTorch finds no GPU here.")

@@ -4,5 +4,5 @@ from importlib.util import find_spec
 
 from fmdscale.errors import InputError
 
-if not (find_spec("torch") and find_spec("safetensors")):
-    raise InputError("Networks need PyTorch: pip install 'fmdscale[torch]'")
+if not find_spec("torch"):
+    raise InputError("Training, GPUs and the paper's networks need PyTorch: pip install 'fmdscale[torch]'")

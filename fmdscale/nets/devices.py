@@ -1,6 +1,5 @@
 """The hardware that networks run on."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,18 +7,13 @@ import torch
 
 from fmdscale.errors import ClusterError
 
-Device = torch.device  # for layers that may not import torch
+
+def gpu_count() -> int:
+    return torch.cuda.device_count()
 
 
-def visible_gpus() -> list[str]:
-    """As values for ``CUDA_VISIBLE_DEVICES``."""
-    count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    return listed.split(",")[:count] if listed else [str(i) for i in range(count)]
-
-
-def find_device(name: str | None) -> torch.device:
-    """None takes a GPU if there is one."""
-    device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+def find_device(name: str) -> torch.device:
+    device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ClusterError(f"Device {name} was asked for, but PyTorch finds no such GPU here. Use --device cpu.")
     return device

@@ -10,15 +10,26 @@ import torch
 from torch import Tensor, nn
 
 from fmdscale.errors import ClusterError, InputError
-from fmdscale.kernels.denoise.tiling import cut_tiles
+from fmdscale.kernels.denoise.tiling import Window, cut_tiles
 from fmdscale.kernels.threads import available_cores
 from fmdscale.kernels.types import Array, Floats
-from fmdscale.nets.devices import cpu_threads, inference_dtype
+from fmdscale.nets.devices import cpu_threads, find_device, inference_dtype
+from fmdscale.nets.fmdnet import FmdNet
 from fmdscale.nets.layers import PreciseConv
-from fmdscale.nets.weights import Spec
+from fmdscale.nets.weights import decode_weights
+from fmdscale.runtime.spec import Spec
 
 _runners: dict[tuple[str, torch.device], "Runner"] = {}
 _loading = threading.Lock()
+
+
+def _cropped(values: Tensor, window: Window, shape: tuple[int, ...]) -> Tensor:
+    """A window of an input that lies over the image, at its size or a fraction of it. Any other input is whole."""
+    if values.ndim < 4 or values.shape[-2:] == (1, 1):
+        return values
+    step = shape[-1] // values.shape[-1]
+    rows, columns = (slice(part.start // step, part.stop // step) for part in window)
+    return values[..., rows, columns]
 
 
 class Runner:
@@ -39,7 +50,7 @@ class Runner:
     def _forward(self, images: Tensor, extras: Sequence[Tensor]) -> Tensor:
         with self.turn:
             scaled = (images.to(self.device, non_blocking=True) - self.spec.centre) / self.spec.scale
-            result = self.model(scaled, *(extra.to(self.device) for extra in extras))
+            result = self.model(scaled, *(extra.to(self.device, non_blocking=True) for extra in extras))
             result = result * self.spec.scale + self.spec.centre
             total = result.sum()
         out = torch.empty(result.shape, pin_memory=result.is_cuda).copy_(result)
@@ -57,7 +68,8 @@ class Runner:
         if any(images[0, 0][tile.read].shape == shape for tile in tiles):
             raise ClusterError(f"{self.device} has no memory left for even a {shape[0]}x{shape[1]} tile. Free some.")
         for tile in tiles:
-            out[0, 0][tile.write] = self._run(images[0, 0][tile.read][None, None], extras)[0, 0][tile.keep]
+            parts = [_cropped(values, tile.read, shape) for values in (images, *extras)]
+            out[0, 0][tile.write] = self._run(parts[0], parts[1:])[0, 0][tile.keep]
         return out
 
     def _run(self, images: Tensor, extras: Sequence[Tensor]) -> Tensor:
@@ -69,12 +81,15 @@ class Runner:
                 self.most_pixels = images.numel() - 1
         return self._in_parts(images, extras)
 
-    def __call__(self, tiles: Sequence[Floats], *extras: Array) -> list[Floats]:
+    def _batched(self, arrays: Sequence[Array]) -> Tensor:
+        batch = torch.empty((len(arrays), *arrays[0].shape), pin_memory=self.device.type == "cuda")
+        np.stack(arrays, out=batch.numpy())
+        return batch
+
+    def __call__(self, tiles: Sequence[Floats], *extras: Sequence[Array]) -> list[Floats]:
         """Each of ``extras`` has an entry for each tile."""
-        images = torch.empty((len(tiles), 1, *tiles[0].shape), pin_memory=self.device.type == "cuda")
-        np.stack(tiles, out=images.numpy()[:, 0])
         with torch.inference_mode(), cpu_threads(available_cores()):
-            return list(self._run(images, [torch.tensor(extra, dtype=torch.float32) for extra in extras]).numpy()[:, 0])
+            return list(self._run(self._batched(tiles)[:, None], list(map(self._batched, extras))).numpy()[:, 0])
 
 
 def runner_for(key: str, device: torch.device, load: Callable[[], tuple[nn.Module, Spec]]) -> Runner:
@@ -83,3 +98,9 @@ def runner_for(key: str, device: torch.device, load: Callable[[], tuple[nn.Modul
         if (key, device) not in _runners:
             _runners[key, device] = Runner(*load(), device)
         return _runners[key, device]
+
+
+def fmdnet_runner(weights: bytes, branch: str, device: str) -> Runner:
+    model, spec = decode_weights(weights, "fmdnet")
+    assert isinstance(model, FmdNet)
+    return Runner(model.branch(branch), spec, find_device(device))

@@ -6,10 +6,10 @@ from torch.nn import functional
 
 
 class Conv(nn.Conv2d):
-    """A 3x3 convolution in the precision of its weights, whatever its input's."""
+    """A convolution in the precision of its weights, whatever its input's."""
 
-    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
-        super().__init__(inputs, outputs, 3, padding=1, bias=bias)
+    def __init__(self, inputs: int, outputs: int, bias: bool = True, size: int = 3) -> None:
+        super().__init__(inputs, outputs, size, padding=size // 2, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.to(self.weight.dtype))

@@ -1,11 +1,11 @@
-"""Weights files. Ours are safetensors that say which network they fit and how it scales its input."""
+"""Torch models to and from weights files: ours, and the checkpoints of the FMD paper's authors."""
 
 import io
 import json
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -15,8 +15,7 @@ from fmdscale.errors import InputError
 from fmdscale.nets.fmd_models import DnCnn, Noise2Noise
 from fmdscale.nets.fmdnet import FmdNet
 from fmdscale.nets.noise_cnn import NoiseCnn
-
-FORMAT_VERSION = 1
+from fmdscale.runtime.spec import FORMAT_VERSION, Spec, description_of, is_safetensors
 
 ARCHITECTURES: dict[str, Callable[[], Any]] = {
     "dncnn": DnCnn,
@@ -24,19 +23,9 @@ ARCHITECTURES: dict[str, Callable[[], Any]] = {
     "n2n": Noise2Noise,
     "n2n-bn": partial(Noise2Noise, batch_norm=True),
     "fmdnet": FmdNet,
+    "fmdnet-context": partial(FmdNet, with_context=True),
     "noise-cnn": NoiseCnn,
 }
-
-
-class Spec(NamedTuple):
-    """The network sees ``(z - centre) / scale``."""
-
-    architecture: str
-    halo: int
-    multiple: int
-    centre: float = 0.0
-    scale: float = 1.0
-    eight_bit: bool = False  # trained on 8-bit counts, so other data must be brought to their range
 
 
 def spec_of(architecture: str, model: Any, **scaling: Any) -> Spec:
@@ -52,14 +41,7 @@ def encode_weights(model: nn.Module, spec: Spec, half: bool = False) -> bytes:
 
 
 def _read_ours(data: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    state = safetensors.torch.load(data)
-    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    if "fmdscale" not in header.get("__metadata__", {}):
-        raise ValueError("fmdscale did not write it, so its network is unknown")
-    described = json.loads(header["__metadata__"]["fmdscale"])
-    if described.pop("format") > FORMAT_VERSION:
-        raise ValueError("it needs a newer fmdscale")
-    return state, described
+    return safetensors.torch.load(data), description_of(data)
 
 
 def _read_checkpoint(data: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -77,7 +59,7 @@ def _read_checkpoint(data: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def decode_weights(data: bytes, name: object) -> tuple[nn.Module, Spec]:
     """The network, on the CPU and in float32."""
     try:
-        state, described = _read_ours(data) if data[8:9] == b"{" else _read_checkpoint(data)
+        state, described = _read_ours(data) if is_safetensors(data) else _read_checkpoint(data)
         with torch.device("meta"):  # no random initial weights: they would move the caller's generator
             model = ARCHITECTURES[described["architecture"]]()
         shapes = [{key: value.shape for key, value in part.items()} for part in (state, model.state_dict())]

@@ -10,6 +10,7 @@ from fmdscale.kernels import averaging
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import lineage_of
 from fmdscale.ops.blocks import Operand, blocks_along, map_frames
+from fmdscale.ops.halos import indices_of, overlapping
 from fmdscale.ops.images import Images, finish, labelled, require_captures, same_kind
 from fmdscale.ops.motion import aligned
 from fmdscale.ops.rereading import read_again
@@ -37,20 +38,12 @@ def _average(images: xr.DataArray, n: int, mode: str) -> xr.DataArray:
     count = images.sizes["capture"]
     per_block = block_shape(images.sizes)["capture"] if images.chunks is not None else count
     total, step = (count // n, max(per_block // n, 1)) if mode == "bin" else (count, per_block)
-    wanted, held, frames = [np.arange(total)], [np.arange(count)], images.variable
+    wanted, held = [np.arange(total)], [np.arange(count)]
     if per_block < count:
         wanted = [np.arange(start, min(start + step, total)) for start in range(0, total, step)]
         held = [averaging.captures_needed(some, n, mode, count) for some in wanted]
-        frames = frames.isel(capture=np.concatenate(held))
-
-    def in_blocks(variable: xr.Variable, parts: list[Array]) -> Operand:
-        chunked = variable.chunk({"capture": tuple(map(len, parts))}) if images.chunks is not None else variable
-        return Operand(chunked, [dim for dim in _STACK if dim in variable.dims])
-
-    operands = [
-        in_blocks(frames, held),
-        *(in_blocks(xr.Variable("capture", np.concatenate(parts)), parts) for parts in (held, wanted)),
-    ]
+    frames = Operand(overlapping(images, {"capture": held}), _STACK)
+    operands = [frames, indices_of("capture", held), indices_of("capture", wanted)]
     out = {"capture": tuple(map(len, wanted)), "y": images.sizes["y"], "x": images.sizes["x"]}
     kernel = partial(averaging.window_means, n=n, mode=mode)
     means = map_frames(
@@ -60,7 +53,7 @@ def _average(images: xr.DataArray, n: int, mode: str) -> xr.DataArray:
         out,
         np.float32,
         key=(n, mode),
-        along="capture",
+        along=["capture"],
         shape=_output_shape,
     )
     captures = lineage_of(images).captures if images.chunks is not None else None
@@ -119,7 +112,7 @@ def ground_truth(images: Images, *, align: bool = False) -> Images:
             [Operand(read_again(frames, ["capture"]), _STACK)],
             out,
             float,
-            along="capture",
+            along=["capture"],
             shape=_totals_shape,
         )
         sums, counts = (totals.isel(capture=slice(first, None, 2)).sum("capture") for first in (0, 1))

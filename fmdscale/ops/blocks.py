@@ -29,15 +29,16 @@ class Operand(NamedTuple):
 @dataclass(frozen=True)
 class _BlockFunction:
     kernel: Callable[..., Any]
-    spreads: tuple[tuple[Any, ...], ...]  # the indices that give each operand every mapped dimension
+    expansions: tuple[tuple[Any, ...], ...]  # the indices that give each operand every mapped dimension
     mapped: int
     shape: Callable[..., tuple[int, ...]] | tuple[int, ...]
     dtype: np.dtype[Any]
-    batch: int | None
+    batch: Callable[[], int] | None
+    in_place: bool
     gpu: bool
 
     def __call__(self, *blocks: Any) -> Array:
-        arrays = [_unwrap(block)[spread] for block, spread in zip(blocks, self.spreads, strict=True)]
+        arrays = [_unwrap(block)[index] for block, index in zip(blocks, self.expansions, strict=True)]
         grid = np.broadcast_shapes(*(array.shape[: self.mapped] for array in arrays))
         shape = grid + (self.shape(*arrays) if callable(self.shape) else self.shape)
         if is_absent(arrays[0]) and self.dtype.kind == "f":
@@ -60,9 +61,13 @@ class _BlockFunction:
                 )
                 return
             for place in some:
-                out[place] = self.kernel(*(array[place] for array in inputs))
+                if self.in_place:
+                    self.kernel(*(array[place] for array in inputs), out=out[place])
+                else:
+                    out[place] = self.kernel(*(array[place] for array in inputs))
 
-        step = self.batch or max(_VALUES_PER_THREAD // max(math.prod(arrays[0].shape[self.mapped :]), 1), 1)
+        values = max(math.prod(arrays[0].shape[self.mapped :]), 1)
+        step = self.batch() if self.batch else max(_VALUES_PER_THREAD // values, 1)
         parallel_map(run_some, [places[start : start + step] for start in range(0, len(places), step)], own_cores())
         return out
 
@@ -75,7 +80,7 @@ def _unwrap(block: Any) -> Array:
 
 
 def _lazy_inputs(
-    variables: Sequence[xr.Variable], cores: Sequence[Sequence[str]], along: str | None
+    variables: Sequence[xr.Variable], cores: Sequence[Sequence[str]], along: Sequence[str]
 ) -> list[xr.Variable]:
     """Whole along their core dimensions, and chunked as the first along the rest."""
     lead = variables[0]
@@ -85,9 +90,8 @@ def _lazy_inputs(
         chunks = dict(lead.chunksizes)
     chunked = []
     for variable, core in zip(variables, cores, strict=True):
-        wanted = {dim: -1 if dim in core and dim != along else chunks.get(dim, -1) for dim in variable.dims}
-        if along in variable.dims and variable.chunks is not None:
-            wanted[along] = variable.chunksizes[along]
+        wanted = {dim: -1 if dim in core and dim not in along else chunks.get(dim, -1) for dim in variable.dims}
+        wanted |= {dim: variable.chunksizes.get(dim, -1) for dim in along if dim in variable.dims}
         sizes = da.core.normalize_chunks(tuple(wanted.values()), variable.shape)
         chunked.append(variable if variable.chunks == sizes else variable.chunk(wanted))
     return chunked
@@ -101,9 +105,10 @@ def map_frames(
     dtype: Any,
     *,
     key: Any = None,
-    along: str | None = None,
+    along: Sequence[str] = (),
     shape: Callable[..., tuple[int, ...]] | None = None,
-    batch: int | None = None,
+    batch: Callable[[], int] | None = None,
+    in_place: bool = False,
     gpu: bool = False,
 ) -> xr.Variable:
     """Call ``kernel`` on the operands' core dimensions, at each place along the first one's others.
@@ -113,9 +118,10 @@ def map_frames(
     Args:
         name, key: Together with the operands, they must identify the result.
         out: The sizes of the dimensions that the kernel returns.
-        along: A core dimension that is seen one block at a time. ``out`` then gives its new chunks.
+        along: Core dimensions that are seen one block at a time. ``out`` then gives their new chunks.
         shape: With ``along``, the shape that the kernel returns for these operand blocks.
-        batch: Call the kernel on lists of this many at most, and with a list ``out`` to write to.
+        batch: Call the kernel on lists, and with a list ``out`` to write to. Each task asks it how long they may be.
+        in_place: Give the kernel ``out`` to write to, which spares a copy of a large block.
     """
     cores = [tuple(operand.core) for operand in operands]
     variables = [array.variable if isinstance(array, xr.DataArray) else array for array, _ in operands]
@@ -128,8 +134,9 @@ def map_frames(
         variable if variable.dims == order else variable.transpose(*order)
         for variable, order in zip(variables, orders, strict=True)
     ]
-    spreads = tuple((*(slice(None) if dim in order else None for dim in mapped), ...) for order in orders)
-    function = _BlockFunction(kernel, spreads, len(mapped), shape or tuple(out.values()), np.dtype(dtype), batch, gpu)
+    expansions = tuple((*(slice(None) if dim in order else None for dim in mapped), ...) for order in orders)
+    out_shape = shape or tuple(out.values())
+    function = _BlockFunction(kernel, expansions, len(mapped), out_shape, np.dtype(dtype), batch, in_place, gpu)
     dims = (*mapped, *out)
     if all(variable.chunks is None for variable in variables):
         result = function(*(variable.values for variable in variables))
@@ -141,15 +148,15 @@ def map_frames(
         # Core dimensions are private to their operand, so that their sizes may differ.
         arguments += [
             variable.data,
-            tuple(dim if dim in mapped or dim == along else f"{dim}/{i}" for dim in variable.dims),
+            tuple(dim if dim in mapped or dim in along else f"{dim}/{i}" for dim in variable.dims),
         ]
     array = da.blockwise(
         function,
         dims,
         *arguments,
         name=f"{name}-{tokenize(key, dims, [variable.data.name for variable in variables])}",
-        new_axes={dim: size for dim, size in out.items() if dim != along},
-        adjust_chunks={along: out[along]} if along else None,
+        new_axes={dim: size for dim, size in out.items() if dim not in along},
+        adjust_chunks={dim: out[dim] for dim in along},
         align_arrays=False,
         meta=np.empty((0,) * len(dims), dtype),
     )

@@ -14,8 +14,9 @@ from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.images import Images, finish, labelled, same_kind
 from fmdscale.ops.methods import make_denoiser
 from fmdscale.ops.model_guard import ModelGuard
+from fmdscale.ops.neighbours import checked_limit, denoise_with_neighbours
 from fmdscale.ops.noise_input import Noise, NoiseInput, model_of, noise_input
-from fmdscale.schema import FRAME_DIMS
+from fmdscale.schema import FRAME_DIMS, SERIES_DIMS
 
 
 def _denoise(
@@ -27,21 +28,39 @@ def _denoise(
     denoise_frames(frames, models, denoiser, out)
 
 
-def denoise(images: Images, method: Any = "bm3d", *, noise: Noise = "auto", **options: Any) -> Images:
-    """Denoise each frame. The result is float32, in the input's units, with its brightness kept.
+def _denoise_each(
+    images: xr.DataArray, model: NoiseInput, denoiser: Denoiser, guard: ModelGuard, key: Any
+) -> xr.Variable:
+    return map_frames(
+        "denoise",
+        partial(_denoise, denoiser=denoiser, guard=guard),
+        [Operand(images, FRAME_DIMS), *model.operands],
+        {dim: images.sizes[dim] for dim in FRAME_DIMS},
+        np.float32,
+        key=key,
+        batch=partial(denoiser.batch_size, images.sizes["y"] * images.sizes["x"]),
+        gpu=denoiser.needs_gpu,
+    )
+
+
+def denoise(
+    images: Images, method: Any = "bm3d", *, noise: Noise = "auto", neighbours: int | None = None, **options: Any
+) -> Images:
+    """Remove the noise. The result is float32, in the input's units, with its brightness kept.
 
     NaN pixels stay where they are. A frame whose noise is nil or cannot be estimated comes back as it is, and the
     ``fmdscale`` logger warns of it.
 
     Args:
-        method: ``bm3d``, ``nlm``, ``purelet``, ``ksvd``, ``ksvd-dct``, ``ksvd-global``, ``epll``, ``wnnm``,
-            ``fmdnet``; ``dncnn`` or ``n2n`` with ``weights=``; or a function that denoises a frame with
-            Gaussian noise of variance 1.
+        method: ``fmdnet`` or ``bm4d``, which use the neighbouring captures and planes. Each frame alone: ``bm3d``,
+            ``nlm``, ``purelet``, ``ksvd``, ``ksvd-dct``, ``ksvd-global``, ``epll``, ``wnnm``; ``dncnn`` or ``n2n``
+            with ``weights=``; or a function that denoises a frame with Gaussian noise of variance 1.
         noise: An estimator's name, a pair ``(a, b)``, or a Dataset from `estimate_noise`.
             ``(0, sigma**2)`` is plain Gaussian noise.
+        neighbours: The most frames that are used on each side of a frame, up to 31. With 0, each is taken alone.
         options: The method's own, such as ``profile="fast"`` for BM3D.
     """
-    array = labelled(images)
+    array, limit = labelled(images), checked_limit(neighbours)
     denoiser = make_denoiser(method, options)
     denoiser.check_input(np.dtype(array.encoding.get("stored_dtype", array.dtype)))
     model: NoiseInput = noise_input((0, 0) if denoiser.blind and isinstance(noise, str) else noise, array)
@@ -50,16 +69,13 @@ def denoise(images: Images, method: Any = "bm3d", *, noise: Noise = "auto", **op
         "method": method if isinstance(method, str) else "callable",
         **denoiser.parameters(),
     }
-    values = map_frames(
-        "denoise",
-        partial(_denoise, denoiser=denoiser, guard=ModelGuard.of(noise, array)),
-        [Operand(array, FRAME_DIMS), *model.operands],
-        {dim: array.sizes[dim] for dim in FRAME_DIMS},
-        np.float32,
-        key=(step, denoiser.needs_gpu),
-        batch=denoiser.batch_size(array.sizes["y"] * array.sizes["x"]),
-        gpu=denoiser.needs_gpu,
-    )
+    if denoiser.with_context:
+        step["neighbours"] = "auto" if limit is None else limit
+    guard, key = ModelGuard.of(noise, array), (step, denoiser.needs_gpu)
+    if denoiser.with_context and limit != 0 and any(array.sizes.get(dim, 1) > 1 for dim in SERIES_DIMS):
+        values = denoise_with_neighbours(array, model, denoiser, guard, limit, key)
+    else:
+        values = _denoise_each(array, model, denoiser, guard, key)
     result = finish(values, array, "denoised", step, model.arrays)
     if isinstance(images, xr.DataArray) and not denoiser.blind:
         result = result.assign_coords(model.coords)

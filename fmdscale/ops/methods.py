@@ -11,6 +11,8 @@ from fmdscale.errors import InputError
 from fmdscale.kernels.denoise.base import Denoiser
 from fmdscale.kernels.methods.custom import Custom
 
+_NEEDS_TORCH = "fmdscale.learned.paper_networks"
+
 # Each entry makes a `Denoiser` from the method's options. It is imported when it is first used.
 METHODS = {
     "bm3d": "fmdscale.kernels.methods.bm3d:Bm3d",
@@ -21,9 +23,9 @@ METHODS = {
     "ksvd-global": "fmdscale.learned.priors:ksvd_global",
     "epll": "fmdscale.learned.priors:epll",
     "wnnm": "fmdscale.kernels.methods.wnnm:Wnnm",
-    "fmdnet": "fmdscale.learned.networks:fmdnet",
-    "dncnn": "fmdscale.learned.networks:dncnn",
-    "n2n": "fmdscale.learned.networks:n2n",
+    "fmdnet": "fmdscale.learned.fmdnet:fmdnet",
+    "dncnn": "fmdscale.learned.paper_networks:dncnn",
+    "n2n": "fmdscale.learned.paper_networks:n2n",
 }
 
 
@@ -43,7 +45,7 @@ def options_of(method: str) -> Mapping[str, inspect.Parameter]:
 
 def ready_methods() -> list[str]:
     """Those that run with what is installed, and without an option such as ``weights``."""
-    installed = [name for name, maker in METHODS.items() if "networks" not in maker or find_spec("torch")]
+    installed = [name for name, maker in METHODS.items() if not maker.startswith(_NEEDS_TORCH) or find_spec("torch")]
     return [
         name for name in installed if all(option.default is not option.empty for option in options_of(name).values())
     ]

@@ -53,7 +53,7 @@ def _blind_evidence(images: xr.DataArray, method: str, pooled: Sequence[str]) ->
         )
     sample = sample_stacks(images, pooled, images.sizes)
     kernel = (
-        import_module("fmdscale.learned.networks").measure_cnn
+        import_module("fmdscale.learned.paper_networks").measure_cnn
         if method == "cnn"
         else partial(measure_noise, estimator=method)
     )

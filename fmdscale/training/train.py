@@ -15,8 +15,10 @@ from fmdscale.errors import ClusterError, InputError
 from fmdscale.io.opening import Data, groups_of
 from fmdscale.io.storage.location import Location, Source
 from fmdscale.io.weights_file import WeightsFile
-from fmdscale.learned.networks import FMDNET_WEIGHTS, checked_spec, device_here, wants_gpu
-from fmdscale.nets.devices import cpu_threads
+from fmdscale.learned.devices import device_here, wants_gpu
+from fmdscale.learned.fmdnet import FMDNET_WEIGHTS
+from fmdscale.learned.paper_networks import checked_spec
+from fmdscale.nets.devices import cpu_threads, find_device
 from fmdscale.nets.ranks import process_group
 from fmdscale.nets.settings import Settings, choose_settings
 from fmdscale.nets.training import Trainer, TrainingData
@@ -35,7 +37,7 @@ def _run_rank(
     ranks: int = 1,
     channel: str = "",
 ) -> None:
-    hardware = device_here(device)
+    hardware = find_device(device_here(device))
     with contextlib.ExitStack() as stack:
         stack.enter_context(cpu_threads(own_cores()))
         if channel and rank == 0:
@@ -65,7 +67,7 @@ def _run_on_cluster(client: Any, places: list[Placement], run_rank: Callable[...
 def _starting_weights(model: str, weights: Source | None) -> WeightsFile | None:
     if weights is None and model != "fmdnet":
         return None
-    checked_spec(file := WeightsFile.of(weights, FMDNET_WEIGHTS), model)
+    checked_spec(file := WeightsFile.of(weights, FMDNET_WEIGHTS), model, any_variant=model == "fmdnet")
     return file
 
 

@@ -1,6 +1,5 @@
 """Optimising a loss that draws its own batch, for a given time."""
 
-import math
 import time
 
 import torch
@@ -39,24 +38,28 @@ class Muon:
             weight.sub_(self.rate * (0.2 * x.shape[1] ** 0.5 * x.view(weight.shape) + WEIGHT_DECAY * weight))
 
 
-def fit(model, loss_of_batch, minutes, peak_rate, report, reports=10):
-    """Muon for the inner convolutions and AdamW for the rest, with a short warm-up and a cosine decay over the time."""
-    device = next(model.parameters()).device
+def fit(weights, loss_of_batch, minutes, peak_rate, report, before_step=lambda step: None, reports=10):
+    """Muon for the inner convolutions and AdamW for the rest, with a short warm-up and a linear decay over the time.
+
+    On a GPU the loss is recorded once and replayed, so work that differs between steps belongs in ``before_step``.
+    """
+    device = weights[0].device
     on_gpu = device.type == "cuda"
     torch.backends.cudnn.benchmark = True
     rate, total = torch.zeros((), device=device), torch.zeros((), device=device)
-    inner = [weight for weight in model.parameters() if weight.ndim == 4 and min(weight.shape[:2]) >= 32]
-    rest = [weight for weight in model.parameters() if not any(weight is other for other in inner)]
+    inner = [weight for weight in weights if weight.ndim == 4 and min(weight.shape[:2]) >= 32]
+    rest = [weight for weight in weights if not any(weight is other for other in inner)]
     adam = torch.optim.AdamW(rest, rate, (0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True, capturable=on_gpu)
     muon = Muon(inner, rate)
 
     def step():
-        model.zero_grad()
+        for weight in weights:
+            weight.grad = None
         loss = loss_of_batch()
         loss.backward()
-        for parameter in model.parameters():
-            parameter.grad.nan_to_num_(0, 0, 0)
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        for weight in weights:
+            weight.grad.nan_to_num_(0, 0, 0)
+        torch.nn.utils.clip_grad_norm_(weights, 1.0)
         adam.step()
         muon.step()
         total.add_(loss.detach())
@@ -64,7 +67,8 @@ def fit(model, loss_of_batch, minutes, peak_rate, report, reports=10):
     run = _captured(step) if on_gpu else step
     start, steps, counted, reported = time.monotonic(), 0, 0, 0
     while (progress := (time.monotonic() - start) / (60 * minutes)) < 1:
-        rate.fill_(peak_rate * min((steps + 1) / 200, 1) * (0.502 + 0.498 * math.cos(math.pi * progress)))
+        rate.fill_(peak_rate * min((steps + 1) / 200, 1) * min(1.4 * (1.003 - progress), 1))
+        before_step(steps)
         run()
         steps += 1
         if on_gpu and steps % 20 == 0:

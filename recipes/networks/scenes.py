@@ -1,20 +1,14 @@
 """Clean training scenes: drawn ones, bright real images and photographs, varied on the device."""
 
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import skimage
-import tifffile
 import torch
 from scipy import ndimage
 from textures import TEXTURES
 from torch.nn import functional
 
-from fmdscale.kernels.denoise.pipeline import denoise_frame
-from fmdscale.kernels.estimators.blind import measure_noise
-from fmdscale.kernels.estimators.fitting import fit_noise
-from fmdscale.kernels.methods.bm3d import Bm3d
 from fmdscale.kernels.simulation.scenes import SCENES, draw_scene
 
 SIDE = 512
@@ -39,7 +33,7 @@ def _textured(seed):
     return as_scene(ndimage.gaussian_filter(texture, rng.uniform(0.45, 1.0)))
 
 
-def _binned(image):
+def binned(image):
     height, width = (size // 2 for size in image.shape)
     return image[: 2 * height, : 2 * width].reshape(height, 2, width, 2).mean(axis=(1, 3))
 
@@ -48,27 +42,21 @@ def photographs():
     return [np.atleast_3d(getattr(skimage.data, name)()).mean(axis=-1) for name in PHOTOGRAPHS]
 
 
-def _real(path):
-    """Its own noise is cut by BM3D and by binning, which also sharpens it."""
-    image = tifffile.imread(path).astype(np.float32)
-    image = image.max(axis=-1) if image.ndim == 3 else image
-    image = denoise_frame(image, fit_noise([measure_noise(image[None, None], "single")]).noise, Bm3d())
-    return as_scene(_binned(image))
+def _in_parallel(draw, count):
+    with ProcessPoolExecutor() as pool:
+        return list(pool.map(draw, range(count), chunksize=8))
 
 
-def load_scenes(data, drawn, real_share):
-    """One tensor, in which the real images repeat until they have their share."""
-    with ThreadPoolExecutor() as pool:
-        real = list(pool.map(_real, sorted(Path(data, "clean").iterdir())))
-        scenes = list(pool.map(_drawn, range(drawn)))
-    repeats = round(drawn * real_share / (1 - real_share) / len(real))
-    return torch.from_numpy(np.stack(scenes + real * repeats))[:, None]
+def mixed_scenes(real, drawn, real_share):
+    """Drawn scenes, and the real ones repeated until they have their share."""
+    repeats = max(round(drawn * real_share / (1 - real_share) / len(real)), 1)
+    return torch.from_numpy(np.stack(_in_parallel(_drawn, drawn) + list(real) * repeats))[:, None].float()
 
 
 def crowded_scenes(count):
     """Textures, and a quarter as many photographs, as positives and negatives that are mostly dark."""
-    darkened = [as_scene(sign * _binned(image)) ** 2 for image in photographs() for sign in (1, -1)]
-    scenes = [*map(_textured, range(count)), *darkened * round(count / 4 / len(darkened))]
+    darkened = [as_scene(sign * binned(image)) ** 2 for image in photographs() for sign in (1, -1)]
+    scenes = _in_parallel(_textured, count) + darkened * round(count / 4 / len(darkened))
     return torch.from_numpy(np.stack(scenes))[:, None]
 
 
@@ -96,7 +84,7 @@ class Dice:
 
 
 def filter_each(images, kernels):
-    """Each image with its own kernel."""
+    """The planes of each image, ``(n, plane, y, x)``, with that image's own kernel."""
     down, across = (size // 2 for size in kernels.shape[-2:])
     padded = functional.pad(images, (across, across, down, down), mode="reflect")
     return functional.conv2d(padded.transpose(0, 1), kernels, groups=len(images)).transpose(0, 1)

@@ -1,9 +1,10 @@
 """What a denoising method declares. A method is a frozen dataclass whose fields are its options."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -34,11 +35,17 @@ class Denoiser(ABC):
     # In standard deviations of the noise: where the residual starts to be put back (see `restore_spots`).
     # A method that leaves under a fiftieth of the noise's variance loses least with 2.75.
     spot_threshold = 2.0
+    brightness_threshold = 0.0  # likewise, for the residual's coarse structure (see `restore_brightness`)
 
     @property
     @abstractmethod
     def reach(self) -> int:
         """How far away an input pixel can change an output pixel."""
+
+    @property
+    def with_context(self) -> "ContextDenoiser | None":
+        """The form of the method for a frame that has neighbours, or None if it takes each frame alone."""
+        return None
 
     def batch_size(self, pixels: int) -> int:
         """How many frames of this size `denoise_batch` takes at once."""
@@ -55,7 +62,7 @@ class Denoiser(ABC):
         return inverse_anscombe(values, noise)
 
     def prepare(self, frame: Array, noise: NoiseModel) -> Any:
-        """What all tiles of a frame share. ``denoising.fitting_sample`` gives pixels to fit it on."""
+        """What all tiles of a frame share. `fitting_sample` gives pixels to fit it on."""
         return noise.spectrum
 
     @abstractmethod
@@ -68,3 +75,38 @@ class Denoiser(ABC):
     def parameters(self) -> dict[str, Any]:
         """JSON values that identify the result: they go into its recipe and its id."""
         return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+
+
+class Context(NamedTuple):
+    """A tile's aligned neighbours, averaged in groups (see `GroupMeans`), and the noise of one frame."""
+
+    means: Floats
+    counts: Floats
+    noise: NoiseModel
+
+
+class ContextDenoiser(Denoiser):
+    """Denoises a tile with the help of its neighbours in time or depth: ``prepared`` is the tile's `Context`.
+
+    Its domain is intensity, since means of stabilised values would be biased in dim light. The offset is taken off,
+    and the unit is about one photon, or the read noise if that is larger.
+    """
+
+    multiple = 2
+    spot_threshold = 2.75
+    brightness_threshold = 2.5
+
+    @staticmethod
+    def unit(noise: NoiseModel) -> float:
+        return math.sqrt(noise.a**2 + noise.read_variance)
+
+    def to_domain(self, pixels: Floats, noise: NoiseModel) -> Floats:
+        return (pixels - np.float32(noise.offset)) / np.float32(self.unit(noise))
+
+    def from_domain(self, values: Floats, noise: NoiseModel) -> Floats:
+        return values * np.float32(self.unit(noise)) + np.float32(noise.offset)
+
+    def prepare(self, frame: Array, noise: NoiseModel) -> NoiseModel:
+        """The noise model in this domain."""
+        unit = self.unit(noise)
+        return NoiseModel(noise.a / unit, (noise.b + noise.a * noise.offset) / unit**2, 0.0, noise.spectrum)

@@ -11,6 +11,7 @@ from fmdscale.kernels.noise.model import NoiseModel
 from fmdscale.kernels.types import Array, Floats, as_floats
 
 _CELL = 16
+_BLURRED = (3 / 8) ** 2  # the share of a cell's variance that `_blur` leaves
 _MOST_DEVIATIONS = np.float32(6)
 
 
@@ -30,23 +31,24 @@ def within_noise(noisy: Floats, denoised: Floats, noise: NoiseModel) -> Floats:
 
 
 @inline
-def _cell_residuals(noisy: Floats, denoised: Floats) -> tuple[Array, Array]:
+def _cell_residuals(noisy: Floats, denoised: Floats) -> tuple[Array, Array, Array]:
+    """Each cell's sum of residuals, number of pixels, and sum of denoised values."""
     height, width = noisy.shape
-    sums = np.zeros((-(-height // _CELL), -(-width // _CELL)))
-    counts = np.zeros_like(sums)
-    line, valid = np.empty(width, np.float32), np.empty(width, np.float32)
-    for row in range(len(sums)):
-        line[:], valid[:] = 0, 0
+    totals, lines = np.zeros((3, -(-height // _CELL), -(-width // _CELL))), np.empty((3, width), np.float32)
+    residuals, valid, light = lines[0], lines[1], lines[2]
+    for row in range(totals.shape[1]):
+        lines[:] = 0
         for y in range(row * _CELL, min((row + 1) * _CELL, height)):
             for x in range(width):
                 residual = noisy[y, x] - denoised[y, x]
                 finite = np.isfinite(residual)
-                line[x] += residual if finite else np.float32(0)
+                residuals[x] += residual if finite else np.float32(0)
                 valid[x] += np.float32(finite)
-        for x in range(width):
-            sums[row, x // _CELL] += line[x]
-            counts[row, x // _CELL] += valid[x]
-    return sums, counts
+                light[x] += denoised[y, x] if finite else np.float32(0)
+        for kind in range(3):
+            for x in range(width):
+                totals[kind, row, x // _CELL] += lines[kind, x]
+    return totals[0], totals[1], totals[2]
 
 
 @inline
@@ -81,10 +83,20 @@ def _blur(cells: Array) -> Array:
 
 
 @kernel
-def restore_brightness(noisy: Floats, denoised: Floats) -> None:
-    """Add the residual, blurred over about 14 pixels (sigma), to ``denoised`` in place."""
-    sums, counts = _cell_residuals(noisy, denoised)
+def _restore(noisy: Floats, denoised: Floats, a: float, b: float, threshold: float) -> None:
+    sums, counts, light = _cell_residuals(noisy, denoised)
     if counts.sum() > 0:
-        bias = _blur(sums) / np.maximum(_blur(counts), 1e-9)
+        pixels = np.maximum(_blur(counts), 1e-9)
+        bias, variance = _blur(sums) / pixels, np.maximum(a * _blur(light) / pixels + b, 0) * _BLURRED / pixels
+        bias *= np.maximum(1 - threshold**2 * variance / (bias**2 + 1e-300), 0)
         bias += (sums.sum() - (bias * counts).sum()) / counts.sum()
         _add_interpolated(denoised, bias)
+
+
+def restore_brightness(noisy: Floats, denoised: Floats, noise: NoiseModel, threshold: float) -> None:
+    """Add the residual, blurred over about 14 pixels (sigma), to ``denoised`` in place. The frame keeps its mean.
+
+    Under ``threshold`` standard deviations of its own noise, the blurred residual is left out.
+    """
+    coarse = float(noise.spectrum[0, 0])
+    _restore(noisy, denoised, coarse * noise.a, coarse * noise.b, float(threshold))

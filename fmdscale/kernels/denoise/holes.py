@@ -1,14 +1,18 @@
-"""Pixels that are not measurements: NaN, infinity, and values that the noise model rules out."""
+"""Holes, the pixels that are not measurements.
+
+They are NaN, infinity, values that the noise model rules out, and the lines of zeros that motion correction leaves.
+"""
 
 import numpy as np
 
 from fmdscale.kernels.jit import inline, kernel
 from fmdscale.kernels.noise.model import NoiseModel
 from fmdscale.kernels.noise.vst import lowest_value
-from fmdscale.kernels.types import Array, Floats
+from fmdscale.kernels.types import Array, Floats, as_floats
 
 # Noise goes this many photons under the transform's floor less than once in a million pixels.
 _IMPOSSIBLE_PHOTONS = 6
+_WELL_LIT = 24  # pixels over zero in one line; a line as bright is all zeros once in 10^10
 
 LEAST_FINITE = np.finfo(np.float32).min
 
@@ -55,3 +59,34 @@ def fill_holes(frame: Floats, least: np.float32, tile: Floats, top: int, left: i
                     if not np.isnan(mean):
                         tile[y, x] = mean
                         break
+
+
+@kernel
+def _lit_per_line(frame: Floats) -> tuple[Array, Array]:
+    """How many pixels of each row, and of each column, are not zero."""
+    rows, columns = np.zeros(len(frame), np.int32), np.zeros(frame.shape[1], np.int32)
+    for y in range(len(frame)):
+        for x in range(frame.shape[1]):
+            lit = np.int32(frame[y, x] != 0)
+            rows[y] += lit
+            columns[x] += lit
+    return rows, columns
+
+
+def _blank_lines(lit: Array) -> Array:
+    """Runs of lines that hold only zeros, beside a line that is too well lit for that to be chance."""
+    blank = np.zeros(len(lit), bool)
+    if not lit.all():
+        edges = np.flatnonzero(np.diff(lit == 0, prepend=False, append=False))
+        for start, stop in edges.reshape(-1, 2):
+            blank[start:stop] = lit[max(start - 1, 0) : stop + 1].max() >= _WELL_LIT
+    return blank
+
+
+def with_holes_marked(frame: Array, noise: NoiseModel) -> tuple[Floats, bool]:
+    """The frame as floats with NaN in its holes, and whether it has any. The input is never changed."""
+    pixels, least = as_floats(frame), least_possible(noise)
+    rows, columns = map(_blank_lines, _lit_per_line(pixels))
+    if not (has_holes(pixels, least) or rows.any() or columns.any()):
+        return pixels, False
+    return np.where(find_holes(pixels, least) | rows[:, None] | columns, np.float32(np.nan), pixels), True

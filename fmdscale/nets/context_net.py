@@ -1,0 +1,89 @@
+"""The branch of fmdnet that denoises a frame with the help of its neighbours in time or depth.
+
+It works in two stages. A small gate network decides, region by region, how far each mean of neighbours shows the same
+scene as the frame, and so makes two weighted averages. A U-Net then removes the noise that is left in the first, and
+restores from the frame what the averaging has smeared. All values are intensities, so averaging biases none of them.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fmdscale.kernels.neighbours.groups import GROUPS
+from fmdscale.nets.layers import Conv
+from fmdscale.nets.unet import UNet, blurred, compressed, widely_blurred
+
+_COMPARISONS = 2 * GROUPS + 2  # each group's difference and count, the frame's own contrast, and its darkness
+_DETAILS = 3 * 4 + 6  # the 2x2 pixels of the frame and of both averages, and six coarser features
+
+
+class _Gate(UNet):
+    """How much each group of neighbours counts in a strict average and in a lenient one, from 0 to 1."""
+
+    def __init__(self) -> None:
+        super().__init__((32, 48), encoders=(1, 1), decoders=(1, 0), light=True)
+        self.entry, self.exit = nn.Conv2d(_COMPARISONS, 32, 2, stride=2), Conv(32, 2 * GROUPS, size=1)
+        assert self.exit.bias is not None
+        nn.init.constant_(self.exit.bias[GROUPS:], 2.0)
+
+    def forward(self, comparisons: Tensor, spectrum: Tensor) -> Tensor:
+        logits = self.exit(self.transform(self.entry(comparisons.to(self.entry.weight.dtype)), spectrum))
+        return functional.interpolate(logits.float().sigmoid(), scale_factor=2, mode="bilinear")
+
+
+def _average(frame: Tensor, neighbours: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The weighted average, in which the frame counts once, and the sum of its weights."""
+    total = 1 + weights.sum(1, keepdim=True)
+    return (frame + (neighbours * weights[:, :, None]).sum(1)) / total, total
+
+
+def _features(*channels: Tensor) -> Tensor:
+    return torch.cat(channels, dim=1).contiguous(memory_format=torch.channels_last)
+
+
+class ContextNet(UNet):
+    def __init__(self) -> None:
+        super().__init__((32, 48, 64, 128), encoders=(1, 1, 1, 1), decoders=(1, 1, 1, 1), light=True)
+        self.gate = _Gate()
+        self.entry, self.exit = Conv(_COMPARISONS + _DETAILS, 32, size=1), Conv(32, 6, size=1)
+        nn.init.zeros_(self.exit.weight)
+
+    def forward(self, frame: Tensor, means: Tensor, counts: Tensor, a: Tensor, b: Tensor, spectrum: Tensor) -> Tensor:
+        """The denoised frame, ``(n, 1, y, x)`` in the input's units.
+
+        Args:
+            means: Of each group of aligned neighbours, with each 2x2 block as channels: ``(n, group, 4, y/2, x/2)``.
+            counts: How many frames are in each block of each mean: ``(n, group, y/2, x/2)``. A mean of none is ignored.
+            a, b, spectrum: The noise model of one frame.
+        """
+        own = functional.pixel_unshuffle(frame, 2)
+        own_half = own.mean(1, keepdim=True)
+        own_smooth = blurred(own_half)
+        deviation = torch.sqrt((a * own_smooth + b).clamp(min=0) + 0.375 * a * a + 1e-6 * b.abs())
+        scale = 1 / deviation
+        differences = compressed((means.mean(2) - own_half) * (scale * counts.clamp(max=1)))
+        contrast = compressed((own_half - own_smooth) * scale)
+        comparisons = _features(differences, torch.sqrt(counts) * 0.5, contrast, a * scale)
+
+        trust = self.gate(comparisons, spectrum)
+        strict, strict_count = _average(own, means, trust[:, :GROUPS] * counts)
+        lenient, lenient_count = _average(own, means, trust[:, GROUPS:] * counts)
+
+        strict_scale = scale * strict_count.sqrt()
+        half = strict.mean(1, keepdim=True)
+        smooth = blurred(half)
+        towards_lenient = compressed((lenient - strict) * strict_scale)
+        pyramid = torch.cat([strict - half, half - smooth, smooth - widely_blurred(half)], dim=1)
+        details = _features(
+            comparisons,
+            compressed(pyramid * strict_scale),
+            compressed((own - strict) * scale),
+            towards_lenient,
+            torch.cat([strict_count, lenient_count], dim=1).log() * 0.5,
+            1 / strict_count,
+            compressed((smooth - own_smooth) * scale),
+        )
+        out = self.exit(self.transform(self.entry(details), spectrum)).float()
+        change, own_share, lenient_share = out[:, :4], torch.sigmoid(out[:, 4:5] - 3), out[:, 5:]
+        denoised = strict + own_share * (own - strict) + (change + lenient_share * towards_lenient) / strict_scale
+        return functional.pixel_shuffle(denoised, 2)

@@ -1,0 +1,79 @@
+"""The residual U-Net that every part of fmdnet is built on, and the features that they share."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fmdscale.nets.layers import Conv
+
+_SOFT_LIMIT = 6.0  # noise deviations; larger contrasts are compressed, so that no input is out of range
+
+
+def blurred(x: Tensor) -> Tensor:
+    """A 3x3 binomial filter."""
+    x = functional.pad(x, (1, 1, 1, 1), mode="replicate")
+    x = x[..., :-1, :] + x[..., 1:, :]
+    x = x[..., :-1, :] + x[..., 1:, :]
+    x = x[..., :-1] + x[..., 1:]
+    return (x[..., :-1] + x[..., 1:]) / 16
+
+
+def widely_blurred(x: Tensor) -> Tensor:
+    """The same filter at a quarter of the size."""
+    return functional.interpolate(blurred(functional.avg_pool2d(x, 4)), scale_factor=4, mode="bilinear")
+
+
+def compressed(contrast: Tensor) -> Tensor:
+    """Small contrasts stay as they are, and large ones grow as their square root."""
+    x = contrast.clamp(-1e4, 1e4)
+    return x / torch.sqrt(torch.sqrt(1 + x * x * _SOFT_LIMIT**-2))
+
+
+class _Residual(nn.Module):
+    def __init__(self, width: int, second_size: int) -> None:
+        super().__init__()
+        self.first, self.second = Conv(width, width), Conv(width, width, bias=False, size=second_size)
+        nn.init.zeros_(self.second.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        change: Tensor = self.second(self.first.rectified(x))
+        return change.add_(x)
+
+
+class UNet(nn.Module):
+    """Maps features to features of the same size, and is told the noise's spectrum at every level.
+
+    Args:
+        widths: The channels of each level. Each level is half the size of the one before.
+        encoders, decoders: The residual blocks of each level, on the way down and on the way up.
+        light: Give the finest level's blocks a 1x1 second convolution. That level costs the most time.
+    """
+
+    def __init__(
+        self, widths: Sequence[int], encoders: Sequence[int], decoders: Sequence[int], light: bool = False
+    ) -> None:
+        super().__init__()
+
+        def blocks(level: int, count: int) -> nn.Module:
+            return nn.Sequential(*(_Residual(widths[level], 1 if light and level == 0 else 3) for _ in range(count)))
+
+        self.widths, pairs = list(widths), list(pairwise(widths))
+        self.conditioning = nn.Sequential(nn.Linear(16, 64), nn.SiLU(), nn.Linear(64, sum(widths)))
+        self.encoders = nn.ModuleList(blocks(*entry) for entry in enumerate(encoders))
+        self.decoders = nn.ModuleList(blocks(*entry) for entry in enumerate(decoders))
+        self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2, bias=False) for fine, coarse in pairs)
+        self.up = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, stride=2, bias=False) for fine, coarse in pairs)
+
+    def transform(self, x: Tensor, spectrum: Tensor) -> Tensor:
+        bands = functional.avg_pool2d(spectrum[:, None], 2).flatten(1).clamp(min=0.01).log()
+        biases = self.conditioning(bands.to(x.dtype))[..., None, None].split(self.widths, dim=1)
+        skips = []
+        for level, (encoder, bias) in enumerate(zip(self.encoders, biases, strict=True)):
+            x = encoder((self.down[level - 1](x) if level else x).add_(bias))
+            skips.append(x)
+        for level in reversed(range(len(self.widths))):
+            x = self.decoders[level](self.up[level](x).add_(skips[level]) if level < len(self.up) else x)
+        return x

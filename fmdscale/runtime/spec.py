@@ -1,0 +1,32 @@
+"""What our weights files say about themselves. They are safetensors, with JSON under the metadata key `fmdscale`."""
+
+import json
+from typing import Any, NamedTuple
+
+FORMAT_VERSION = 1
+
+
+class Spec(NamedTuple):
+    """Which network the weights fit, and how to tile and scale its input: it sees ``(z - centre) / scale``."""
+
+    architecture: str
+    halo: int
+    multiple: int
+    centre: float = 0.0
+    scale: float = 1.0
+    eight_bit: bool = False  # trained on 8-bit counts, so other data must be brought to their range
+
+
+def is_safetensors(data: bytes) -> bool:
+    return data[8:9] == b"{"
+
+
+def description_of(data: bytes) -> dict[str, Any]:
+    """The fields of a safetensors file's `Spec`. Raises ValueError if the file is not one of ours."""
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    if "fmdscale" not in header.get("__metadata__", {}):
+        raise ValueError("fmdscale did not write it, so its network is unknown")
+    described: dict[str, Any] = json.loads(header["__metadata__"]["fmdscale"])
+    if described.pop("format") > FORMAT_VERSION:
+        raise ValueError("it needs a newer fmdscale")
+    return described
