@@ -24,6 +24,8 @@ class Files:
     """Where the labels are in the files' paths, such as "{sample}_s{fov}_w{channel}_t{capture}.tif"."""
     axes: str | None = None
     """The files' true axes, such as TYX for a movie that was saved as Z."""
+    dataset: str | None = None
+    """In an HDF5 or NWB file that holds several arrays of images, the path of the one to read."""
 
 
 @Parameter(name="*", group="Reading the source")
@@ -38,7 +40,7 @@ class Reading(Files):
         from fmdscale.io.opening import choose_group, open_groups
         from fmdscale.ops.selection import parse_selection, select
 
-        groups = open_groups(source, masked=masked, pattern=self.pattern, axes=self.axes)
+        groups = open_groups(source, masked=masked, pattern=self.pattern, axes=self.axes, dataset=self.dataset)
         if self.group is not None:
             groups = {self.group: choose_group(groups, self.group, source)}
         return select(groups, parse_selection(",".join(self.select))) if self.select else groups

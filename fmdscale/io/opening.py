@@ -27,17 +27,22 @@ def finished_manifest(root: Location) -> Manifest:
 
 
 def open_groups(
-    source: Source, *, masked: bool = True, pattern: str | None = None, axes: str | None = None
+    source: Source,
+    *,
+    masked: bool = True,
+    pattern: str | None = None,
+    axes: str | None = None,
+    dataset: str | None = None,
 ) -> dict[str, xr.Dataset]:
     """Every dataset of a source by its name: one for each frame format. See `open_archive`."""
     root = Location.of(source)
     if not is_store(root):
-        catalogue = discover(root, pattern, axes)
+        catalogue = discover(root, pattern, axes, dataset)
         for line in catalogue.skipped:
             logging.getLogger("fmdscale").warning(line)
         return open_catalogue(catalogue, masked)
-    if pattern or axes:
-        raise InputError(f"{root} is an archive, whose axes are fixed: `pattern` and `axes` apply to image files.")
+    if pattern or axes or dataset:
+        raise InputError(f"{root} is an archive, whose axes are fixed: `pattern`, `axes` and `dataset` are for files.")
     return open_store(root, finished_manifest(root), masked)
 
 
@@ -64,6 +69,7 @@ def open_archive(
     masked: bool = True,
     pattern: str | None = None,
     axes: str | None = None,
+    dataset: str | None = None,
 ) -> xr.Dataset:
     """A lazy Dataset with ``raw(modality, sample, fov, capture, y, x)``, from an archive or image files.
 
@@ -73,5 +79,7 @@ def open_archive(
         masked: Give floats with NaN where nothing was captured. If false, give the stored values.
         pattern: For a folder, where the labels are in the files' paths: ``"{sample}_s{fov}_t{capture}.tif"``.
         axes: The files' true axes, such as ``"TYX"`` for a movie that was saved as Z.
+        dataset: In an HDF5 or NWB file that holds several arrays of images, the path of the one to read.
     """
-    return choose_group(open_groups(source, masked=masked, pattern=pattern, axes=axes), group, source)
+    groups = open_groups(source, masked=masked, pattern=pattern, axes=axes, dataset=dataset)
+    return choose_group(groups, group, source)

@@ -23,6 +23,10 @@ def unknown_version() -> str:
     return _UNKNOWN + uuid.uuid4().hex
 
 
+class UnreadableFile(InputError):
+    """A file is damaged, or not yet whole."""
+
+
 @contextmanager
 def reading(file: object) -> Iterator[None]:
     """Decoders raise all sorts of errors on a damaged file. Name the file, whichever it is."""
@@ -32,7 +36,7 @@ def reading(file: object) -> Iterator[None]:
         raise
     except Exception as error:
         cause = redact(getattr(error, "strerror", None) or error).strip().partition("\n")[0][:200].rstrip(".")
-        raise InputError(
+        raise UnreadableFile(
             f"{file} cannot be read: {cause or type(error).__name__}. Restore it, or move it out of the folder."
         ) from None
 
@@ -80,6 +84,7 @@ class SourceFile(NamedTuple):
     version: str  # changes when the file does
     tar: "SourceFile | None" = None
     start: int = 0  # in the tar file
+    modified: float | None = None  # seconds since 1970
 
     @classmethod
     def at(cls, location: Location, path: str) -> "SourceFile":
@@ -87,7 +92,7 @@ class SourceFile(NamedTuple):
 
     @classmethod
     def listed(cls, location: Location, path: str, info: FileInfo) -> "SourceFile":
-        return cls(location, path, info.size, info.fingerprint or unknown_version())
+        return cls(location, path, info.size, info.fingerprint or unknown_version(), modified=info.modified)
 
     @property
     def is_version_known(self) -> bool:
@@ -122,13 +127,19 @@ class SourceFile(NamedTuple):
         with self.open() as handle:
             return handle.read()
 
-    def beside(self, name: str) -> "SourceFile":
-        """Another member of its multi-file set."""
+    def beside_if_present(self, name: str) -> "SourceFile | None":
+        """The file at this path from its folder, if there is one."""
         path = posixpath.normpath(posixpath.join(posixpath.dirname(self.path), name))
         try:
             return tar_members(self.tar)[path] if self.tar else SourceFile.at(self.location.parent / name, path)
         except (FileNotFoundError, KeyError):
-            raise InputError(f"{self} is one of a set of files, and {name} is missing. Put it back.") from None
+            return None
+
+    def beside(self, name: str) -> "SourceFile":
+        """Another member of its multi-file set."""
+        if (file := self.beside_if_present(name)) is None:
+            raise InputError(f"{self} is one of a set of files, and {name} is missing. Put it back.")
+        return file
 
 
 @lru_cache(maxsize=4)

@@ -3,23 +3,27 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from fmdscale.io.sources.assembly import Fov, Placed, assemble, source_of, with_spacing
 from fmdscale.io.sources.catalogue import UNKNOWN, View
 from fmdscale.io.sources.headers import Header
-from fmdscale.io.sources.naming import first_gap, running_numbers, template_of, without_suffix
+from fmdscale.io.sources.naming import (
+    first_gap,
+    numbers_in,
+    roles_of_numbers,
+    running_numbers,
+    template_of,
+    with_numbers,
+    without_suffix,
+)
 from fmdscale.io.sources.remarks import Remarks
 from fmdscale.io.sources.stack import Part, stacks_of
+
+_PLURALS = {"channel": "channels", "z": "planes", "fov": "fields of view"}
 
 
 def labels_of(names: Sequence[str]) -> tuple[str, str, str]:
     """Modality, sample and the FOV's name, from the source's own name and the levels below it."""
     return "/".join(names[1:-2]) or UNKNOWN, names[-2:][0], names[-1] if len(names) > 1 else ""
-
-
-def source_of(path: str, part: Part) -> str:
-    image = part.series.image
-    if image.well and image.name:
-        return f"{path}#{image.well}/{image.name}"
-    return f"{path}#{part.number + 1}" if len(part.header.series) > 1 else path
 
 
 def in_capture_order(run: Sequence[Header], remarks: Remarks) -> list[Part]:
@@ -41,6 +45,44 @@ def _views_of_file(top: str, header: Header) -> Iterator[View]:
         yield View(*labels, source_of(path, part), stacks_of([part]))
 
 
+def _capture_numbers(run: Sequence[Header], rows: Sequence[list[int]], named: Sequence[int]) -> list[int]:
+    """The number that counts the captures, among those that are not named as channel, plane or position."""
+    others = [{i: number for i, number in enumerate(row) if i not in named} for row in rows]
+    names = [with_numbers(header.file.name, own) for header, own in zip(run, others, strict=True)]
+    stacks = defaultdict(list)
+    for row, name in zip(rows, names, strict=True):
+        stacks[tuple(row[i] for i in named)].append(name)
+    varying = [i for i in others[0] if len({own[i] for own in others}) > 1]
+    if len(varying) == 1 and max(map(len, stacks.values())) > 1:
+        return [row[varying[0]] for row in rows]
+    # Several numbers vary, such as a counter and a clock, so only the order within each stack is known.
+    folder, ranks = str(run[0].file).rpartition("/")[0], dict[object, int]()
+    for key, own in stacks.items():
+        ordered = sorted(zip(running_numbers(own, folder), own, strict=True))
+        ranks |= {(key, name): rank for rank, (_, name) in enumerate(ordered)}
+    return [ranks[tuple(row[i] for i in named), name] for row, name in zip(rows, names, strict=True)]
+
+
+def _placed_by_name(top: str, run: Sequence[Header], roles: dict[int, str], remarks: Remarks) -> Iterator[Placed]:
+    """Frames whose names say which number is the channel, the plane or the position, as ``s1_z04_ch00.tif`` does."""
+    rows, template = [numbers_in(without_suffix(header.file.name)) for header in run], template_of(run[0].file.path)
+    meanings = " and ".join(dict.fromkeys(_PLURALS[role] for role in roles.values()))
+    remarks.note(template, f"is read as {meanings}, as its names say. If they mean something else, set --pattern.")
+    folder, slash, _ = (top + template).rpartition("/")
+    for header, row, capture in zip(run, rows, _capture_numbers(run, rows, list(roles)), strict=True):
+        channel, planes, position = ({i: row[i] for i in roles if roles[i] == role} for role in _PLURALS)
+        names = folder.split("/") + ["-".join(map(str, position.values()))] * bool(position)
+        fov = Fov(*labels_of(names), folder + slash + with_numbers(header.file.name, position))
+        yield Placed(Part(header), fov, "-".join(map(str, channel.values())), sum(planes.values()), capture)
+
+
+def _views_of_run(top: str, run: Sequence[Header], remarks: Remarks) -> list[View]:
+    if roles := roles_of_numbers([header.file.name for header in run]):
+        return assemble(list(_placed_by_name(top, run, roles, remarks)), remarks)
+    path = top + template_of(run[0].file.path)
+    return [View(*labels_of(path.split("/")[:-1]), path, stacks_of(*with_spacing([in_capture_order(run, remarks)])))]
+
+
 def views_by_folder(top: str, headers: Sequence[Header], remarks: Remarks) -> list[View]:
     """``top`` starts each path. Numbered frames are one stack, named by their folder. Others name themselves."""
     runs = defaultdict(list)
@@ -49,10 +91,6 @@ def views_by_folder(top: str, headers: Sequence[Header], remarks: Remarks) -> li
         is_numbered = header.is_frame and "*" in template and "/" in top + template
         runs[template if is_numbered else header.file.path, is_numbered].append(header)
     views: list[View] = []
-    for (path, is_numbered), run in runs.items():
-        if is_numbered:
-            labels = labels_of((top + path).split("/")[:-1])
-            views.append(View(*labels, top + path, stacks_of(in_capture_order(run, remarks))))
-        else:
-            views += _views_of_file(top, run[0])
+    for (_, is_numbered), run in runs.items():
+        views += _views_of_run(top, run, remarks) if is_numbered else _views_of_file(top, run[0])
     return views

@@ -1,21 +1,30 @@
 """What a format's reader finds in a file."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from fmdscale.io.lazy import Loader
+from fmdscale.io.sources.acquisition import Acquisition
 from fmdscale.io.sources.file import SourceFile
 from fmdscale.kernels.types import Array
 
 COLOURS = ("red", "green", "blue")
+XZ_FRAMES = "holds vertical sections. The rows of their frames run along z."
 
 # From rows of indices, one row for each frame and 0 along Y and X, to a small loader of ``(frame, y, x)``.
 Prepare = Callable[[Array], Loader]
+
+
+class Choices(NamedTuple):
+    """What the user has said about how to read files."""
+
+    axes: str | None = None
+    dataset: str | None = None  # in an HDF5 file
 
 
 class Scale(NamedTuple):
@@ -25,6 +34,10 @@ class Scale(NamedTuple):
     y: float = math.nan
     z: float = math.nan
     t: float = math.nan
+
+    def filled_from(self, other: "Scale") -> "Scale":
+        """With the other's values where these are unknown."""
+        return Scale(*(theirs if math.isnan(own) else own for own, theirs in zip(self, other, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,25 @@ class Image:
     well: str = ""
     name: str = ""  # in its well
     files: tuple[SourceFile, ...] = ()  # those that hold its pixels, unless that is the file that was opened
+    acquisition: Acquisition = field(default_factory=Acquisition)
+    part: int = 0  # above 0, it holds more channels of the field of view of the image before it
+    lacks_channels: bool = False  # that others of its file have, so even a single one needs its label
+    widened_from: np.dtype[Any] | None = None  # the pixel type in the file, if `dtype` was widened to hold NaN
+
+    @property
+    def frame(self) -> tuple[int, int]:
+        return self.shape[self.axes.index("Y")], self.shape[self.axes.index("X")]
+
+
+class Fragment(Protocol):
+    """One file of a recording that goes on in other files."""
+
+    @property
+    def recording(self) -> Hashable:
+        """The same for all files of the recording."""
+
+    def join(self, fragments: Sequence[Self]) -> "Contents | None":
+        """The recording as far as these files hold it, or None if they do not follow each other."""
 
 
 @dataclass
@@ -51,8 +83,41 @@ class Contents:
     images: list[Image]
     notes: list[str] = field(default_factory=list)  # for the user; each follows the file's name
     side_files: tuple[SourceFile, ...] = ()  # those that describe its set
+    fragment: Fragment | None = None
+
+    def add(self, other: "Contents") -> None:
+        self.images += other.images
+        self.notes += other.notes
+
+
+def widened(image: Image) -> Image:
+    """The image as the smallest floats that hold each of its values, and NaN."""
+    stored = image.dtype if image.widened_from is None else image.widened_from
+    return replace(image, dtype=np.promote_types(image.dtype, np.float32), widened_from=stored)
 
 
 def deferred(read: Callable[..., Array], *arguments: Any) -> Prepare:
     """For a ``read(*arguments, indices)`` that finds its frames by itself."""
     return partial(partial, read, *arguments)
+
+
+def _load_then(change: Callable[[Array], Array], load: Loader) -> Array:
+    return change(load())
+
+
+def _prepare_then(change: Callable[[Array], Array], prepare: Prepare, indices: Array) -> Loader:
+    return partial(_load_then, change, prepare(indices))
+
+
+def with_changed_frames(image: Image, change: Callable[[Array], Array], **facts: Any) -> Image:
+    """The image with a picklable function applied to each ``(frame, y, x)`` array that is read."""
+    return replace(image, prepare=partial(_prepare_then, change, image.prepare), **facts)
+
+
+def frames_in_box(read: Callable[[tuple[slice, ...]], Any], axes: str, indices: Array) -> Array:
+    """Frames that ``read(slices)`` gives as one box, so that a chunk of many frames is decoded once."""
+    others = [i for i, axis in enumerate(axes) if axis not in "YX"]
+    first, last = indices.min(axis=0).tolist(), indices.max(axis=0).tolist()
+    box = tuple(slice(first[i], last[i] + 1) if i in others else slice(None) for i in range(len(axes)))
+    pixels = np.asarray(read(box)).transpose(*others, axes.index("Y"), axes.index("X"))[None]
+    return np.asarray(pixels[np.zeros(len(indices), int), *(indices - first).T[others]])

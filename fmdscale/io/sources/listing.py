@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fmdscale.errors import InputError, StoreError
 from fmdscale.io.archive.manifest import OWN_FOLDER
 from fmdscale.io.sources.file import SourceFile, reading, tar_members
-from fmdscale.io.sources.formats import READABLE, STORE, is_readable, refusal, suffix_of
+from fmdscale.io.sources.formats import METAMORPH, READABLE, STORE, is_readable, refusal, suffix_of
 from fmdscale.io.sources.naming import natural_order
 from fmdscale.io.sources.remarks import Remarks
 from fmdscale.io.storage.local import file_info
@@ -20,7 +20,18 @@ _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 _OWN_MARKS = (OWN_FOLDER, EXPORT_WORK)
 _STORE_MARKS = {*_OWN_MARKS, *_ZARR_MARKS}
 _STORE_MARK = re.compile(rf"(.*?/)({'|'.join(map(re.escape, _STORE_MARKS))})(?:/|$)")
-_LITTER = re.compile(r"(^|/)(\.|__MACOSX/|@eaDir/|\$RECYCLE\.BIN/|Thumbs\.db$|desktop\.ini$)")
+# Hidden files, and what operating systems and file servers keep: thumbnails, recycle bins and snapshots.
+_LITTER = re.compile(
+    r"(^|/)(\.|~\$|(Thumbs\.db|desktop\.ini|Icon\r)$|(__MACOSX|@eaDir|\$RECYCLE\.BIN|RECYCLE[RD]|[#@]recycle"
+    r"|[#~@]snapshots?|@Recently-Snapshot|@sharesnap|@GMT-[^/]*|System Volume Information|lost\+found"
+    r"|Network Trash Folder|Temporary Items)/)",
+    re.IGNORECASE,
+)
+
+
+def is_litter(path: str) -> bool:
+    """Whether a system, and not a user, put this file there. A folder's path ends in a slash."""
+    return bool(_LITTER.search(path))
 
 
 def _walk(folder: Location, prefix: str, above: frozenset[str]) -> Iterator[SourceFile]:
@@ -58,7 +69,9 @@ def _with_whole_stores(root: Location, files: list[SourceFile], remarks: Remarks
     stores = tuple(sorted(folder for folder in folders if not folders.intersection(_folders_above(folder))))
     kept = [file for file in files if not file.path.startswith(stores)]
     for store in stores:
-        if any((store, mark) in marks for mark in _OWN_MARKS):
+        if is_litter(store):
+            remarks.leave_out(store, "hidden or system files")
+        elif any((store, mark) in marks for mark in _OWN_MARKS):
             remarks.leave_out(store, "written by fmdscale, and opened only on its own")
         else:
             kept.append(SourceFile(root / store.rstrip("/"), store, 0, ""))
@@ -101,6 +114,8 @@ def _images_among(files: list[SourceFile], remarks: Remarks) -> list[SourceFile]
 def list_files(root: Location, remarks: Remarks) -> tuple[list[SourceFile], bool]:
     """In natural order, and whether ``root`` is the folder that their paths start from."""
     if root.is_file():
+        if suffix_of(root.name) == METAMORPH:
+            return _with_its_images(_existing(root)), False
         if is_readable(root.name):
             return [_existing(root)], False
         if suffix_of(root.name) == ".tar":
@@ -114,6 +129,13 @@ def list_files(root: Location, remarks: Remarks) -> tuple[list[SourceFile], bool
         hint = " Give the folder, and choose its files with --pattern." * ("*" in root.name)
         raise InputError(f"{root} does not exist.{hint}")
     return _images_among(_with_whole_stores(root, _below(root), remarks), remarks), True
+
+
+def _with_its_images(description: SourceFile) -> list[SourceFile]:
+    """A MetaMorph ``.nd`` file, and the TIFF files beside it whose names begin like its own."""
+    stem, names = description.name[: -len(METAMORPH)], sorted(description.location.parent.entries(), key=natural_order)
+    images = [name for name in names if name.startswith(stem) and suffix_of(name) in (".tif", ".tiff", ".stk")]
+    return [description, *map(description.beside, images)]
 
 
 def _existing(file: Location) -> SourceFile:

@@ -2,13 +2,25 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import count, pairwise
+from string import ascii_uppercase
 
 from fmdscale.errors import InputError
 
 _NUMBER = re.compile(r"([0-9]+)")
 _DECIMAL = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 _SUFFIXES = re.compile(r"(\.companion)?(\.ome)?(\.[^./]*)?/?$", re.IGNORECASE)
+_THUMBNAIL = re.compile(r"_thumb([0-9a-f-]{36}|_t[0-9]+)?\.[^.]*$", re.IGNORECASE)  # as MetaMorph names them
+
+# The words that acquisition programs put before a number that does not count time.
+_ROLES = {
+    **dict.fromkeys(("c", "ch", "chan", "channel", "w", "wave"), "channel"),
+    **dict.fromkeys(("z", "zstep", "plane"), "z"),
+    **dict.fromkeys(("s", "site", "pos", "position", "xy", "fov", "field", "tile", "series", "scene"), "fov"),
+}
+_WORD_AND_NUMBER = re.compile(r"(?:([a-z]+)|([a-z]{2,})[-_ ])?([0-9]+)", re.IGNORECASE)
+_NAMES_A_STACK = re.compile(rf"(?<![a-z])({'|'.join(_ROLES)})[-_ ]?[0-9]", re.IGNORECASE)
+_MOST_LETTERED_CHANNELS = 8  # more files than that, after a mere "c" or "w", count captures or cells
 
 
 def natural_order(name: str) -> list[str | int]:
@@ -31,6 +43,51 @@ def template_of(path: str) -> str:
     folder, slash, name = path.rpartition("/")
     stem, dot, suffix = name.rpartition(".")
     return f"{folder}{slash}{_NUMBER.sub('*', stem)}{dot}{suffix.lower()}"
+
+
+def with_numbers(name: str, numbers: dict[int, int]) -> str:
+    """The name's template, in which only these numbers stay. They are given by their places among its numbers."""
+    places, (stem, dot, suffix) = count(), name.rpartition(".")
+    return _NUMBER.sub(lambda found: found[0] if next(places) in numbers else "*", stem) + dot + suffix.lower()
+
+
+def is_thumbnail(name: str) -> bool:
+    return bool(_THUMBNAIL.search(name))
+
+
+def row_name(row: int) -> str:
+    """``A`` for row 1 of a plate, and ``AA`` for row 27."""
+    return (row_name((row - 1) // 26) if row > 26 else "") + ascii_uppercase[(row - 1) % 26]
+
+
+def well_name(row: int, column: int) -> str:
+    """``B03`` for row 2 and column 3."""
+    return f"{row_name(row)}{column:02}"
+
+
+def _words_and_numbers(name: str) -> list[tuple[str, str]]:
+    found = _WORD_AND_NUMBER.findall(without_suffix(name))
+    return [((touching or apart).lower(), number) for touching, apart, number in found]
+
+
+def run_of(path: str) -> tuple[str, ...]:
+    """The same for files that may follow each other in one stack."""
+    if not _NAMES_A_STACK.search(name := path.rpartition("/")[2]):
+        return (template_of(path),)
+    numbers = (number for word, number in _words_and_numbers(name) if _ROLES.get(word) in ("channel", "fov"))
+    return template_of(path), *numbers
+
+
+def roles_of_numbers(names: Sequence[str]) -> dict[int, str]:
+    """Of names with one template, the numbers that vary and stand for a channel, z or fov, by their places."""
+    words = {i: word for i, (word, _) in enumerate(_words_and_numbers(names[0])) if word in _ROLES}
+    rows = [numbers_in(name) for name in names] if words else []
+    roles = {}
+    for i, word in words.items():
+        values = len({row[i] for row in rows})
+        if values > 1 and not (word in ("c", "w") and values > _MOST_LETTERED_CHANNELS):
+            roles[i] = _ROLES[word]
+    return roles
 
 
 def _as_decimals_differ(names: Sequence[str]) -> bool:

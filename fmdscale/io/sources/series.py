@@ -2,19 +2,24 @@
 
 import itertools
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from fmdscale.errors import InputError
 from fmdscale.io.lazy import Loader
-from fmdscale.io.sources.image import Image
+from fmdscale.io.sources.acquisition import typical_step
+from fmdscale.io.sources.image import Image, Prepare
+from fmdscale.kernels.types import Array
 from fmdscale.schema import check_frame_size
 
 _CAPTURE, _PLANE, _CHANNEL, _POSITION = "TQ", "Z", "CS", "P"
 _MOST_STACKS = 10**5  # in one image; more is a damaged header
-_MOST_FRAMES = 2**24  # in one stack of an image
+MOST_FRAMES = 2**24  # in one stack of an image
+_ON_SCHEDULE = 0.1  # how far time stamps may lie from the interval that was planned
+_FIRST = slice(0, 1)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,10 @@ class Series:
         return math.prod(self.sizes(_CAPTURE))
 
     @property
+    def stored_dtype(self) -> np.dtype[Any]:
+        return self.image.dtype if self.image.widened_from is None else self.image.widened_from
+
+    @property
     def folds_unnamed_axes(self) -> bool:
         return max(self.sizes("Q"), default=1) > 1 and max(self.sizes(_CAPTURE)) < self.captures
 
@@ -55,7 +64,7 @@ class Series:
             names: tuple[str | None, ...] = self.image.colours if self.axes[i] == "S" else ()
             if self.axes[i] == self.image.axes[i] == "C" and len(unused) == self.image.shape[i]:
                 names, unused = unused, ()
-            labels.append(_labels(names, self.image.shape[i]))
+            labels.append(_labels(names, self.image.shape[i], self.image.lacks_channels))
         return {
             "-".join(label for _, label in choice if label): tuple(index for index, _ in choice)
             for choice in itertools.product(*labels)
@@ -66,25 +75,39 @@ class Series:
         """In words. Files that follow each other in a stack must agree on it."""
         channels = f", channels {' '.join(self.channels)}" if any(self.channels) else ""
         planes = f", {self.planes} planes" if self.planes > 1 else ""
-        return "{}x{} {}{}{}".format(*self.frame, self.image.dtype.name, channels, planes)
+        return "{}x{} {}{}{}".format(*self.frame, self.stored_dtype.name, channels, planes)
 
-    def loader(self, channel: str, planes: slice, captures: slice) -> Loader:
-        """Of those frames, plane after plane."""
+    def _indices(self, channel: str, planes: slice, captures: slice) -> Array:
         indices = np.zeros((planes.stop - planes.start, captures.stop - captures.start, len(self.axes)), np.int64)
         indices[..., self._along(_POSITION)] = self.position
         indices[..., self._along(_CHANNEL)] = self.channels[channel]
         for letters, wanted in ((_PLANE, np.r_[planes][:, None]), (_CAPTURE, np.r_[captures])):
             if along := self._along(letters):
                 indices[..., along] = np.stack(np.unravel_index(wanted, self.sizes(letters)), axis=-1)
-        return self.image.prepare(indices.reshape(-1, len(self.axes)))
+        return indices.reshape(-1, len(self.axes))
+
+    def loader(self, channel: str, planes: slice, captures: slice) -> Loader:
+        """A function that reads those frames, plane after plane."""
+        return self.image.prepare(self._indices(channel, planes, captures))
+
+    def recorded(self, name: str, channel: str, planes: slice = _FIRST, captures: slice = _FIRST) -> Array:
+        """A field of the image's `Acquisition`, for each of those frames."""
+        return self.image.acquisition.at(name, self._indices(channel, planes, captures))
+
+    def first_recorded(self, name: str, channel: str | None = None) -> Any:
+        """A field of the image's `Acquisition` for the first frame, or None if it is unknown."""
+        value = getattr(self.image.acquisition, name)
+        if isinstance(value, np.ndarray):
+            (value,) = self.recorded(name, next(iter(self.channels)) if channel is None else channel).tolist()
+        return value if value == value and value != "" else None
 
 
-def _labels(names: tuple[str | None, ...], size: int) -> list[tuple[int, str]]:
+def _labels(names: tuple[str | None, ...], size: int, always: bool) -> list[tuple[int, str]]:
     """The indices along one axis that are not alpha, with labels that tell them apart."""
     names = names if len(names) == size else ("",) * size
     kept = {index: name for index, name in enumerate(names) if name is not None}
     if len(kept) == 1:
-        return [(index, "") for index in kept]
+        return [(index, name if always else "") for index, name in kept.items()]
     if all(kept.values()) and len(set(kept.values())) == len(kept):
         return list(kept.items())
     return [(index, f"{index} {name}".strip()) for index, name in kept.items()]
@@ -114,6 +137,46 @@ def checked_axes(axes: str | None) -> str | None:
     return axes.upper() if axes else None
 
 
+def _prepare_lines(prepare: Prepare, axis: int, lines: int, indices: Array) -> Loader:
+    rows = np.repeat(indices, lines, axis=0)
+    rows[:, axis] = np.tile(np.arange(lines), len(indices))
+    return partial(_join_lines, prepare(rows), len(indices))
+
+
+def _join_lines(load: Loader, count: int) -> Array:
+    lines = load()
+    return lines.reshape(count, -1, lines.shape[-1])
+
+
+def is_xz_scan(image: Image) -> bool:
+    """Whether its frames are single lines at several depths."""
+    return image.frame[0] == 1 and image.axes.count("Z") == 1 and image.shape[image.axes.index("Z")] > 1
+
+
+def as_xz_frames(image: Image) -> Image:
+    """The lines of an XZ scan as the rows of frames."""
+    axis, scale = image.axes.index("Z"), image.scale
+    return replace(
+        image,
+        prepare=partial(_prepare_lines, image.prepare, axis, image.shape[axis]),
+        axes=image.axes.translate(str.maketrans("YZ", "ZY")),
+        scale=scale._replace(y=scale.z, z=math.nan),
+    )
+
+
+def _with_recorded_steps(series: Series) -> Series:
+    """Time stamps give the frame interval, unless they bear out the one that was planned. Depths give a z step."""
+    image, channel = series.image, next(iter(series.channels))
+    scale = image.scale
+    if isinstance(image.acquisition.time, np.ndarray) and series.captures > 1:
+        interval = typical_step(series.recorded("time", channel, captures=slice(0, series.captures)))
+        if interval > 0 and not math.isclose(interval, scale.t, rel_tol=_ON_SCHEDULE):
+            scale = scale._replace(t=interval)
+    if isinstance(image.acquisition.stage_z, np.ndarray) and series.planes > 1 and math.isnan(scale.z):
+        scale = scale._replace(z=typical_step(series.recorded("stage_z", channel, planes=slice(0, series.planes))))
+    return series if scale is image.scale else replace(series, image=replace(image, scale=scale))
+
+
 def series_of(image: Image, axes: str | None, file: object) -> list[Series]:
     """One for each position."""
     whole = Series(image, _corrected(image, axes, file) if axes else image.axes, ())
@@ -122,9 +185,10 @@ def series_of(image: Image, axes: str | None, file: object) -> list[Series]:
         raise InputError(f"{file} holds {image.dtype} pixels, which are not intensities. Save them as real numbers.")
     if min(image.shape) < 1 or math.prod(whole.sizes(_CHANNEL + _POSITION)) > _MOST_STACKS:
         raise ValueError(f"its header claims the size {'x'.join(map(str, image.shape))}")
-    if (frames := whole.captures * whole.planes) > _MOST_FRAMES:
+    if (frames := whole.captures * whole.planes) > MOST_FRAMES:
         raise InputError(
-            f"{file} claims {frames:,} frames in one stack, and the limit is 2^24 ({_MOST_FRAMES:,}). "
+            f"{file} claims {frames:,} frames in one stack, and the limit is 2^24 ({MOST_FRAMES:,}). "
             "Restore it if its header is damaged, or else split it."
         )
-    return [Series(image, whole.axes, position) for position in itertools.product(*map(range, whole.sizes(_POSITION)))]
+    positions = itertools.product(*map(range, whole.sizes(_POSITION)))
+    return [_with_recorded_steps(Series(image, whole.axes, position)) for position in positions]

@@ -68,7 +68,7 @@ def test_the_number_that_counts_orders_frames_among_others_that_vary(root, write
 
 
 def test_several_numbers_that_all_repeat_are_ambiguous(root, write, refusal):
-    write("img_c1_t1.tif", "img_c1_t2.tif", "img_c2_t1.tif", "img_c2_t2.tif")
+    write("img_1_1.tif", "img_1_2.tif", "img_2_1.tif", "img_2_2.tif")
     assert "ambiguous" in refusal(root)
     assert "--pattern" in refusal(root)
 
@@ -79,6 +79,35 @@ def test_several_numbers_that_all_repeat_are_ambiguous(root, write, refusal):
 def test_seconds_and_decimals_that_happen_not_to_repeat_do_not_shuffle_the_frames(root, write, refusal, names):
     write(*(f"{name}.tif" for name in names))
     assert "ambiguous" in refusal(root)
+
+
+@pytest.mark.parametrize(
+    ("name", "dims"),
+    [
+        ("Series001_ch0{}.tif", ["channel"]),
+        ("C{}-cells.tif", ["channel"]),
+        ("Series001_t{}_z{}_ch0{}.tif", ["capture", "z", "channel"]),
+        ("img_channel00{}_position00{}_time00{}_z000.tif", ["channel", "fov", "capture"]),
+        ("run_xy{}c{}.tif", ["fov", "channel"]),
+        ("cells{}.tif", ["capture"]),
+    ],
+)
+def test_numbers_that_a_name_calls_channels_planes_or_positions_are_not_captures(root, write, opened, name, dims):
+    frames = write(*(name.format(*numbers) for numbers in np.ndindex(*[2] * len(dims))))
+    assert_array_equal(opened(root).raw.transpose(*dims, "y", "x"), frames.reshape(*[2] * len(dims), 5, 6))
+
+
+def test_channels_in_names_are_told_apart_beside_a_counter_and_a_clock(root, write, opened):
+    frames = write(*(f"ch{c}_stack{t}_{1000 + 310 * t + 7 * c}ms.tif" for c in range(2) for t in range(3)))
+    assert_array_equal(opened(root).raw, frames.reshape(2, 3, 5, 6))
+
+
+def test_recycle_bins_and_snapshots_are_left_out(root, write, opened, remarks):
+    movie = write("wt/t1.tif", "wt/t2.tif")
+    bins = ("#recycle", "#snapshot/monday", "@Recycle", "@Recently-Snapshot", "~snapshot", "$Recycle.Bin", ".Trash-1")
+    write(*(f"{folder}/wt/t1.tif" for folder in bins))
+    assert_array_equal(opened(root).raw, movie)
+    assert "and 6 more: hidden or system files" in remarks(root)
 
 
 def test_a_number_that_repeats_may_stand_beside_the_one_that_counts(root, write, opened):
@@ -143,7 +172,7 @@ def test_a_missing_or_empty_folder_and_a_broken_link_are_named(root, refusal):
 def test_of_many_like_files_one_header_is_read_and_the_others_are_checked_later(root, write, opened, monkeypatch):
     movie, read = write(*(f"t{number}.tif" for number in range(20))), []
     monkeypatch.setattr(headers, "_READ_ALL_UP_TO", 10)
-    monkeypatch.setattr(headers, "read_contents", lambda f, real=headers.read_contents: read.append(f) or real(f))
+    monkeypatch.setattr(headers, "read_contents", lambda *a, real=headers.read_contents: read.append(a) or real(*a))
     dataset = opened(root)
     assert len(read) == 1
     assert_array_equal(dataset.raw, movie)
@@ -222,20 +251,25 @@ def test_missing_files_never_shift_a_frame_to_another_capture(tmp_path_factory, 
     folder = tmp_path_factory.mktemp("gaps")
     labels = [(s, w, t) for s in (1, 2) for w in "ab" for t in (1, 2, 3) if (s, w, t) not in missing]
     frames = write(*("x_s{}_w{}_t{}.tif".format(*label) for label in labels), into=folder)
-    if any((s, w, t - 1) in missing for s, w, t in labels):
-        with pytest.raises(InputError, match="lacks capture"):
-            fs.open_archive(folder, pattern=PATTERN)
-    else:
-        expected = np.full((2, 2, 3, 5, 6), np.nan)
-        expected[*np.transpose([(s - 1, "ab".index(w), t - 1) for s, w, t in labels])] = frames
-        assert_array_equal(fs.open_archive(folder, pattern=PATTERN).raw.squeeze(), expected)
+    expected = np.full((2, 2, 3, 5, 6), np.nan)
+    expected[*np.transpose([(s - 1, "ab".index(w), t - 1) for s, w, t in labels])] = frames
+    assert_array_equal(fs.open_archive(folder, pattern=PATTERN).raw.squeeze(), expected)
+
+
+def test_a_pattern_leaves_out_a_last_volume_that_was_not_finished(root, write, opened, remarks):
+    frames = write("z1t1.tif", "z2t1.tif", "z1t2.tif")
+    assert_array_equal(opened(root, pattern="z{z}t{capture}.tif").raw, frames[:2])
+    assert "z1t2.tif ends within a time point" in remarks(root, pattern="z{z}t{capture}.tif")
+
+
+def test_a_missing_part_of_a_movie_is_an_error_since_its_length_is_unknown(root, write, refusal):
+    write("t1.tif", "t2.tif", "t4.tif", shape=(2, 5, 6))
+    assert "lacks a file of several captures" in refusal(root, pattern="t{capture}.tif")
 
 
 @pytest.mark.parametrize(
     ("names", "pattern", "cause"),
     [
-        (["t1", "t2", "t4"], "t{capture}.tif", "lacks capture 3"),
-        (["z1t1", "z2t1", "z1t2"], "z{z}t{capture}.tif", "lacks plane 2 of capture 2"),
         (["t1"], "t{time}.tif", "no field {time}"),
         (["t1"], "img{capture}.tif", "One is named t1.tif"),
     ],
@@ -245,12 +279,12 @@ def test_a_pattern_that_does_not_fit_names_the_cause(root, write, refusal, names
     assert cause in refusal(root, pattern=pattern)
 
 
-def test_channels_of_other_sizes_or_in_parts_of_other_lengths_are_refused(root, write, refusal):
+def test_channels_in_parts_of_other_lengths_are_refused_and_of_other_sizes_grouped(root, write, refusal):
     write("a1.tif", "a2.tif", "b2.tif", shape=(2, 5, 6))
     write("b1.tif", shape=(3, 5, 6))
     assert "b1.tif has 3 captures" in refusal(root, pattern="{channel}{capture}.tif")
     write("b1.tif", "b2.tif", shape=(2, 7, 7))
-    assert "another channel is 5x6" in refusal(root, pattern="{channel}{capture}.tif")
+    assert list(open_groups(root, pattern="{channel}{capture}.tif")) == ["5x6-uint16-a", "7x7-uint16-b"]
 
 
 @pytest.fixture

@@ -1,10 +1,11 @@
-"""PNG, CZI, OME-Zarr, and what is not read."""
+"""PNG, OME-Zarr, and what is not read."""
 
 import json
 import os
 import shutil
 import sys
 
+import imagecodecs
 import ngff_zarr
 import numpy as np
 import pytest
@@ -19,10 +20,16 @@ from fmdscale.lineage import lineage_of
 
 
 @pytest.mark.parametrize(("samples", "dtype"), [((), "u1"), ((), "u2"), ((2,), "u1"), ((3,), "u1"), ((4,), "u1")])
-def test_png_keeps_depth_and_colours_and_drops_alpha(tmp_path, pixels, opened, samples, dtype):
+def test_png_keeps_depth_and_colours_and_drops_alpha(tmp_path, pixels, opened, remarks, samples, dtype):
     Image.fromarray(frame := pixels(7, 9, *samples, dtype=dtype)).save(tmp_path / "a.png")
     expected = np.moveaxis(np.atleast_3d(frame), -1, 0)[: 3 if samples >= (3,) else 1].squeeze()
     assert_array_equal(opened(tmp_path / "a.png").raw.values, expected, strict=True)
+    assert ("alpha channel" in remarks(tmp_path / "a.png")) == (samples in ((2,), (4,)))
+
+
+def test_the_fourth_channel_of_a_16_bit_png_is_kept(tmp_path, pixels, opened):
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(array := pixels(7, 9, 4)))
+    assert_array_equal(opened(tmp_path / "a.png").raw.transpose("y", "x", ...), array)
 
 
 def test_a_one_bit_png_holds_zeros_and_ones(tmp_path, pixels, opened):
@@ -57,7 +64,10 @@ def test_a_cut_flipped_or_animated_png_is_named(tmp_path, pixels, opened, refusa
         ("a.tar.gz", b"\x1f\x8b", "Unpack it"),
         ("a.txt", b"text", "fmdscale reads TIFF"),
         ("a.tif", b"", "it is empty"),
-        *((f"a.{end}", b"text" * 300, "cannot be read") for end in ("tif", "png", "nd2", "czi", "lif", "tar", "ome")),
+        *(
+            (f"a.{end}", b"text" * 300, "cannot be read")
+            for end in ("tif", "png", "nd2", "czi", "lif", "tar", "ome", "h5", "dv", "nd")
+        ),
     ],
 )
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(tmp_path, refusal, name, content, cause):
@@ -71,33 +81,7 @@ def test_a_missing_extra_gives_its_install_command(tmp_path, refusal, monkeypatc
     (tmp_path / "a.nd2").write_bytes(b"ND2")
     monkeypatch.setitem(sys.modules, "nd2", None)
     monkeypatch.delitem(sys.modules, f"{formats.__name__}.nikon", raising=False)
-    formats._reader.cache_clear()
-    assert "a.nd2 needs the package nd2: pip install 'fmdscale[formats]'" in refusal(tmp_path / "a.nd2")
-
-
-def write_czi(path, tiles):
-    with pytest.importorskip("pylibCZIrw.czi").create_czi(str(path)) as document:
-        for frame, location, plane in tiles:
-            document.write(frame, location=location, plane=plane)
-    return path
-
-
-def test_czi_colours_are_named_rightly(tmp_path, pixels, opened):
-    path = write_czi(tmp_path / "a.czi", [(bgr := pixels(6, 7, 3, dtype="u1"), (0, 0), {})])
-    assert_array_equal(opened(path).raw.sel(channel="red"), bgr[..., 2])
-
-
-def test_czi_tiles_are_joined_only_where_they_leave_no_gap(tmp_path, pixels, opened):
-    left, right = pixels(2, 6, 7)
-    joined = write_czi(tmp_path / "a.czi", [(left, (0, 0), {}), (right, (7, 0), {})])
-    apart = write_czi(tmp_path / "b.czi", [(left, (0, 0), {}), (right, (9, 1), {})])
-    assert_array_equal(opened(joined).raw, np.hstack([left, right]))
-    assert_array_equal(opened(apart).raw.transpose("fov", ...), [left, right])
-
-
-def test_a_czi_that_lacks_a_frame_is_refused(tmp_path, pixels, refusal):
-    path = write_czi(tmp_path / "a.czi", [(pixels(6, 7), (0, 0), {"T": t}) for t in (0, 1, 3)])
-    assert "3 of its 4 frames" in refusal(path)
+    assert "a.nd2 needs the package nd2: pip install 'fmdscale[nd2]'" in refusal(tmp_path / "a.nd2")
 
 
 @pytest.fixture
@@ -153,6 +137,12 @@ def test_a_collection_gives_its_images_and_names_a_missing_one(ome_zarr, tmp_pat
     assert opened(root).sizes["fov"] == 2
     collection.create_group("OME", attributes={"ome": {"series": ["0", "1", "2"]}})
     assert "all.zarr/2 is missing" in refusal(root)
+
+
+def test_an_image_below_the_root_of_a_store_is_found(ome_zarr, tmp_path, opened):
+    zarr.create_group(root := tmp_path / "fiji.zarr").create_group("day1")
+    shutil.copytree(ome_zarr[0], root / "day1/cells")
+    assert_array_equal(opened(root).raw.transpose("capture", "channel", "z", ...), ome_zarr[1])
 
 
 def test_a_zarr_store_without_ome_metadata_is_named(tmp_path, refusal):

@@ -2,6 +2,8 @@
 
 import shutil
 
+import h5py
+import mrc
 import ngff_zarr
 import numpy as np
 import pytest
@@ -117,6 +119,69 @@ def test_czi_has_the_pixels_that_its_library_reads(data, name, sizes):
     assert_array_equal(raw.values.reshape(-1, *raw.shape[-2:]), np.stack(frames), strict=True)
 
 
+def test_the_tiles_of_a_mosaic_keep_their_own_pixels_where_they_overlap(data, opened):
+    czi, path = pytest.importorskip("pylibCZIrw.czi"), data / "formats/vendor/S3_1Pos_2Mosaic_T1_Z1_CH1.czi"
+    tiles = opened(path).raw.values
+    with czi.open_czi(str(path)) as document:
+        composed = document.read(roi=(261, 0, 64, 64), scene=0)[..., 0]
+    (tile,) = [tile for tile in tiles if np.array_equal(tile[8:-8, 8:-8], composed[8:-8, 8:-8])]
+    assert len(tiles) == 28
+    assert not np.array_equal(tile, composed)
+
+
+def test_raw_airyscan_has_every_detector_element(data, opened):
+    czi, path = pytest.importorskip("pylibCZIrw.czi"), data / "formats/vendor/LSM880_AiryScan.czi"
+    with czi.open_czi(str(path)) as document:
+        frames = [document.read(plane={"C": c, "H": h})[..., 0] for c in range(8) for h in range(32 if c < 4 else 1)]
+    assert_array_equal(opened(path).raw, frames)
+
+
+def test_leica_xz_scans_have_the_pixels_that_their_library_reads(data):
+    liffile, path = pytest.importorskip("liffile"), data / "formats/vendor/xz-example.lif"
+    for number, (dataset, axes) in enumerate(
+        zip(open_groups(path, masked=False).values(), ["TCYX", "ZCYX", "CYX"], strict=True)
+    ):
+        assert_holds(dataset.raw.squeeze(), axes, liffile.imread(path, number))
+
+
+def test_deltavision_and_hdf5_have_the_pixels_and_sizes_that_their_libraries_read(data, opened):
+    with mrc.DVFile(data / "formats/other/toxo.dv") as file:
+        dataset = opened(data / "formats/other/toxo.dv")
+        assert_holds(dataset.raw, "CZYX", file.asarray())
+        assert (dataset.pixel_size, dataset.z_step) == (file.voxel_size.x, file.voxel_size.z)
+    for name, axes in (("example.h5", "YXT"), ("example-volume.h5", "TZYXC")):
+        with h5py.File(data / "formats/other" / name) as file:
+            assert_holds(opened(data / "formats/other" / name).raw, axes, file["imaging"][()])
+
+
+@pytest.mark.parametrize(
+    ("folder", "labels", "file", "scales"),
+    [
+        ("imagexpress", {"sample": "E08", "fov": 2, "z": 1}, "*/*/ZStep_2/*E08_s2E*", (1.3668, 5, np.nan)),
+        (
+            "imagexpress-exported",
+            {"sample": "B03", "fov": 1, "channel": "DAPI", "capture": 1},
+            "*2/*B03_s1_w1*",
+            (1.3672, np.nan, 26.343),
+        ),
+        ("cellvoyager", {"sample": "E03", "fov": 3, "channel": "2", "z": 2}, "*E03*F003*Z03C02*", (0.325, 3, np.nan)),
+    ],
+)
+def test_a_plate_has_its_files_in_their_places(data, opened, folder, labels, file, scales):
+    (path,), site = (data / "formats/plates" / folder).glob(file), opened(data / "formats/plates" / folder).sel(labels)
+    assert_array_equal(site.raw, tifffile.imread(path))
+    found = [site[name].item() for name in ("pixel_size", "z_step", "frame_interval")]
+    assert found == pytest.approx(scales, rel=0.05, nan_ok=True)
+
+
+def test_metamorph_wavelengths_with_and_without_planes_are_all_read(data):
+    folder = data / "formats/other/metamorph"
+    flat, deep = (dataset.squeeze() for dataset in open_groups(folder).values())
+    assert_array_equal(flat.raw[1], tifffile.imread(next(folder.glob("*640_s2*"))))
+    assert_array_equal(deep.raw[1].sel(channel="Conf488"), tifffile.imread(next(folder.glob("*488_s2*"))))
+    assert dict(deep.sizes) == {"fov": 2, "channel": 2, "z": 5, "y": 3, "x": 2}
+
+
 def test_lif_has_the_pixels_that_its_library_reads(data):
     liffile = pytest.importorskip("liffile")
     path = data / "formats/vendor/LeicaLASX_wavelength-sweep_example.lif"
@@ -142,7 +207,7 @@ def test_a_plates_wells_are_samples_and_its_unstored_chunks_are_named(data, open
     [
         ("formats/ome-tiff/181003_multi_pos_time_course_1_MMStack.ome.tif", (5.2304, np.nan, 5)),
         ("formats/tiff/scanimage.tif", (np.nan, np.nan, 1 / 8.138)),  # 72 dpi
-        ("formats/vendor/cluster.nd2", (0.16781, 0.5, np.nan)),
+        ("formats/vendor/cluster.nd2", (0.16781, 0.5, 10.6475)),
         ("formats/vendor/test.lsm", (0.41513, np.nan, np.nan)),
         ("formats/vendor/WellD6-7_S2.czi", (0.1, np.nan, np.nan)),
         ("other-microscopes/lysosome-movie-1.tif", (1 / 7.739899, np.nan, np.nan)),

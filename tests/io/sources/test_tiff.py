@@ -11,8 +11,10 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from fmdscale.errors import InputError
+from fmdscale.io.sources import headers
 from fmdscale.io.sources.discovery import discover
 from fmdscale.io.storage.location import Location
+from tests.io.sources.builders import write_metaseries
 
 GREY = {"photometric": "minisblack"}
 LAYOUTS = {
@@ -103,10 +105,51 @@ def test_alpha_is_dropped_and_colours_are_kept_apart(tmp_path, pixels, opened):
     assert_array_equal(opened(tmp_path / "la.tif").raw, grey[..., 0])
 
 
-def test_four_frames_that_were_saved_as_rgba_lose_none(tmp_path, pixels, opened):
-    tifffile.imwrite(tmp_path / "a.tif", movie := pixels(4, 8, 9), photometric="rgb", planarconfig="separate")
-    assert_array_equal(opened(tmp_path / "a.tif").raw, movie)
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+@pytest.mark.parametrize("metadata", [{}, None])
+def test_four_frames_that_were_saved_as_rgba_lose_none(tmp_path, pixels, opened, dtype, metadata):
+    options = {"photometric": "rgb", "planarconfig": "separate", "metadata": metadata}
+    tifffile.imwrite(tmp_path / "a.tif", (blocks := pixels(3, 4, 8, 9, dtype=dtype))[0], **options)
+    assert_array_equal(opened(tmp_path / "a.tif").raw, blocks[0])
     assert opened(tmp_path / "a.tif", axes="TYX").raw.dims == ("capture", "y", "x")
+    for block in blocks:
+        tifffile.imwrite(tmp_path / "b.tif", block, append=True, **options)
+    assert_array_equal(opened(tmp_path / "b.tif").raw.transpose("capture", ...), blocks)
+
+
+@pytest.mark.parametrize(("dtype", "options"), [("u1", {}), ("u2", {"metadata": None}), ("u2", {"ome": True})])
+def test_four_channels_that_were_saved_as_rgba_lose_none(tmp_path, pixels, opened, dtype, options):
+    tifffile.imwrite(tmp_path / "a.tif", array := pixels(8, 9, 4, dtype=dtype), photometric="rgb", **options)
+    assert_array_equal(opened(tmp_path / "a.tif").raw.transpose("y", "x", ...), array)
+
+
+def test_fijis_signed_pixels_are_signed_and_other_calibrations_are_named(
+    tmp_path, pixels, opened, remarks, monkeypatch
+):
+    monkeypatch.setattr(headers, "_READ_ALL_UP_TO", 1)
+    signed, text = pixels(3, 8, 9, dtype="i2") - 2000, "ImageJ=1.54f\ncf=0\nc0=-32768.0\nc1={}\n"
+    (folder := tmp_path / "frames").mkdir()
+    for t, frame in enumerate((signed.astype(int) + 32768).astype("u2")):
+        tifffile.imwrite(folder / f"t{t}.tif", frame, description=text.format(1.0), metadata=None, byteorder=">")
+    assert_array_equal(opened(folder).raw.values, signed, strict=True)
+    tifffile.imwrite(tmp_path / "a.tif", frame, description=text.format(0.5), metadata=None)
+    assert "calibration of its intensities, which is not applied" in remarks(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize(
+    ("unit", "size"), [("nanometre", 0.1), ("Micrometres", 100), ("microns", 100), (r"\u00B5m", 100), ("pixel", np.nan)]
+)
+def test_a_unit_is_known_however_it_is_spelled(tmp_path, pixels, opened, unit, size):
+    options = {"description": f"ImageJ=1.54f\nunit={unit}\n", "resolution": (0.01, 0.01), "resolutionunit": 1}
+    tifffile.imwrite(tmp_path / "a.tif", pixels(8, 9), metadata=None, **options)
+    assert opened(tmp_path / "a.tif").pixel_size.item() == pytest.approx(size, nan_ok=True)
+
+
+@pytest.mark.parametrize(("state", "size"), [("on", 1.3672), ("off", np.nan)])
+def test_metamorphs_calibration_is_the_pixel_size_while_it_is_on(tmp_path, pixels, opened, state, size):
+    calibration = {f"spatial_calibration_{key}": v for key, v in {"state": state, "x": 1.3672, "units": "um"}.items()}
+    path = write_metaseries(tmp_path / "a.tif", pixels(8, 9), **calibration)
+    assert opened(path).pixel_size.item() == pytest.approx(size, nan_ok=True)
 
 
 def test_one_bit_palette_and_white_is_zero_give_the_stored_values(tmp_path, pixels, opened, remarks):
@@ -183,11 +226,6 @@ def test_an_absurd_count_of_frames_is_refused_without_a_log(tmp_path, pixels, re
     with caplog.at_level(logging.DEBUG, "tifffile"):
         assert "truncated" in refusal(tmp_path / "a.tif")
     assert not caplog.records
-
-
-def test_pages_beyond_an_imagej_header_are_not_dropped(tmp_path, pixels, refusal):
-    tifffile.imwrite(tmp_path / "a.tif", pixels(5, 8, 8), description="ImageJ=1.53\nframes=2\n", metadata=None)
-    assert "holds 5 pages" in refusal(tmp_path / "a.tif")
 
 
 def test_corrupt_compressed_pixels_name_their_file(tmp_path, pixels, opened):

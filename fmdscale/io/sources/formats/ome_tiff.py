@@ -5,18 +5,20 @@ tifffile follows a set only on a local disk, from its master file, and fills in 
 
 import math
 import re
-from string import ascii_uppercase
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, fromstring
 
 import numpy as np
 
 from fmdscale.errors import InputError
+from fmdscale.io.sources.arranging import arranged, in_written_order
 from fmdscale.io.sources.file import SourceFile, reading
+from fmdscale.io.sources.formats.ome_xml import acquisition_in, scale_in
 from fmdscale.io.sources.formats.tiff_file import check_whole, open_tiff
+from fmdscale.io.sources.formats.tiff_metadata import micromanager_colours
 from fmdscale.io.sources.formats.tiff_pages import Page, all_pages, colours_of, stack_of
-from fmdscale.io.sources.formats.units import micrometres, seconds
-from fmdscale.io.sources.image import Contents, Image, Scale
+from fmdscale.io.sources.image import Contents
+from fmdscale.io.sources.naming import row_name
 
 _ROOT = re.compile(r"<(?:\w+:)?OME\b")
 _OWN_UUID = re.compile(_ROOT.pattern + r"[^>]*?\sUUID=[\"']([^\"']+)")
@@ -37,6 +39,7 @@ class _Members:
         # A file on its own may have been renamed since its name went into its XML.
         self.is_alone = len(names) <= 1 and not _is_companion(master)
         self.read: dict[str | None, _Member] = {}
+        self.display_colours: list[str] = []  # Micro-Manager keeps them outside the XML
 
     def holding(self, data: Element) -> _Member:
         reference = data.find("{*}UUID")
@@ -54,6 +57,7 @@ class _Members:
                 if uuid and found and found[1] != uuid.strip():
                     raise InputError(f"{file} is of another acquisition than {self.master.name}. Restore the set.")
                 self.read[name] = _Member(all_pages(file, tiff), colours_of(tiff.pages.first))
+                self.display_colours = self.display_colours or micromanager_colours(tiff)
         return self.read[name]
 
 
@@ -66,63 +70,61 @@ def _is_companion(file: SourceFile) -> bool:
     return file.name.lower().endswith(".ome")
 
 
-def _frame_interval(pixels: Element) -> float:
-    if float(pixels.get("TimeIncrement", 0)):
-        return seconds(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
-    planes = [plane for plane in pixels.iterfind("{*}Plane[@DeltaT]") if plane.get("TheZ") == plane.get("TheC") == "0"]
-    times = sorted(float(plane.attrib["DeltaT"]) for plane in planes)
-    return seconds(np.median(np.diff(times)), planes[0].get("DeltaTUnit", "s")) if len(times) > 1 else math.nan
-
-
-def _scale(pixels: Element) -> Scale:
-    x, y, z = (micrometres(pixels.get(f"PhysicalSize{a}"), pixels.get(f"PhysicalSize{a}Unit", "um")) for a in "XYZ")
-    return Scale(x, y, z, _frame_interval(pixels))
-
-
 def _wells(root: Element) -> dict[str, str]:
     """The well of each image that has one, by the image's ID."""
     return {
-        image.attrib["ID"]: f"{_row_name(int(well.attrib['Row']))}{int(well.attrib['Column']) + 1}"
+        image.attrib["ID"]: f"{row_name(int(well.attrib['Row']) + 1)}{int(well.attrib['Column']) + 1}"
         for well in root.iterfind("{*}Plate/{*}Well")
         for image in well.iterfind("{*}WellSample/{*}ImageRef")
     }
 
 
-def _row_name(row: int) -> str:
-    return (_row_name(row // 26 - 1) if row >= 26 else "") + ascii_uppercase[row % 26]
-
-
-def _image(pixels: Element, members: _Members, well: str) -> tuple[Image, list[Page]]:
-    blocks = pixels.findall("{*}TiffData")
-    first = members.holding(blocks[0])
-    separate, _, height, width, interleaved = first.pages[int(blocks[0].get("IFD", 0))].shaped
-    if (height, width) != (int(pixels.attrib["SizeY"]), int(pixels.attrib["SizeX"])):
-        raise ValueError(f"its pages are {height}x{width}, which is not the size in its OME-XML")
-    axes = pixels.attrib["DimensionOrder"][:1:-1]
-    shape = tuple(int(pixels.attrib[f"Size{axis}"]) // (separate * interleaved if axis == "C" else 1) for axis in axes)
+def _pages_by_place(pixels: Element, members: _Members, axes: str, shape: tuple[int, ...]) -> dict[int, Page]:
+    """The pages that exist, by their places in the flattened image."""
     found: dict[int, Page] = {}
-    for data in blocks:
+    for data in pixels.iterfind("{*}TiffData"):
         pages, start = members.holding(data).pages, int(data.get("IFD", 0))
         count = int(data.get("PlaneCount", data.get("NumPlanes", 1 if "IFD" in data.attrib else 0))) or len(pages)
         at = np.ravel_multi_index([int(data.get(f"First{axis}", 0)) for axis in axes], shape)
         found.update(enumerate(pages[start : start + count], int(at)))
-    expected = math.prod(shape)
-    if (present := sum(index < expected for index in found)) < expected:
-        raise ValueError(f"it has {present} of the {expected} frames that its OME-XML claims")
-    ordered = [found[index] for index in range(expected)]
-    names = tuple(channel.get("Name", "") for channel in pixels.iterfind("{*}Channel"))
-    files = tuple(dict.fromkeys(page.file for page in ordered))
-    image = stack_of(
-        ordered,
-        axes,
-        shape,
-        scale=_scale(pixels),
-        channels=names,
+    return {place: found[place] for place in sorted(found) if place < math.prod(shape)}
+
+
+def _goes_on(listed: list[Page], held: list[Page]) -> bool:
+    """Whether a file holds the listed pages and then more of their kind, as when its XML was written too early."""
+    return len(held) > len(listed) and held[: len(listed)] == listed and len(set(map(str, held))) == 1
+
+
+def _images(
+    root: Element, element: Element, pixels: Element, members: _Members, well: str
+) -> tuple[Contents, list[Page]]:
+    block = pixels.findall("{*}TiffData")[0]
+    first = members.holding(block)
+    if int(block.get("IFD", 0)) >= len(first.pages):
+        return Contents([], [f"has no frames of {element.get('ID')}, as when an acquisition is stopped."]), []
+    separate, _, height, width, interleaved = first.pages[int(block.get("IFD", 0))].shaped
+    if (height, width) != (int(pixels.attrib["SizeY"]), int(pixels.attrib["SizeX"])):
+        raise ValueError(f"its pages are {height}x{width}, which is not the size in its OME-XML")
+    axes = pixels.attrib["DimensionOrder"][:1:-1]
+    shape = tuple(int(pixels.attrib[f"Size{axis}"]) // (separate * interleaved if axis == "C" else 1) for axis in axes)
+    found = _pages_by_place(pixels, members, axes, shape)
+    pages, indices = list(found.values()), np.transpose(np.unravel_index(list(found), shape))
+    is_alone = members.is_alone and len(root.findall("{*}Image")) == 1
+    if is_alone and _goes_on(pages, first.pages) and len(pages) == math.prod(shape):
+        pages, indices = first.pages, in_written_order(len(first.pages), shape)
+    files = tuple(dict.fromkeys(page.file for page in pages))
+    frames = stack_of(
+        pages,
+        "Q",
+        (len(pages),),
+        scale=scale_in(pixels),
+        channels=tuple(channel.get("Name", "") for channel in pixels.iterfind("{*}Channel")),
         colours=first.colours,
         well=well,
         files=files if files != (members.master,) or not members.is_alone else (),
+        acquisition=acquisition_in(root, element, axes, indices, members.display_colours),
     )
-    return image, ordered
+    return arranged(frames, axes, indices, math.prod(shape)), pages
 
 
 def _metadata_in(file: SourceFile) -> str | bytes:
@@ -147,8 +149,8 @@ def read_set(file: SourceFile, xml: str | bytes) -> Contents:
         if pixels is None or pixels.find("{*}TiffData") is None:
             contents.notes.append(f"describes {element.get('ID')} without TIFF pages. It is left out.")
             continue
-        image, pages = _image(pixels, members, wells.get(element.get("ID", ""), ""))
-        contents.images.append(image)
+        images, pages = _images(root, element, pixels, members, wells.get(element.get("ID", ""), ""))
+        contents.add(images)
         used.update(pages)
     if file != master and file.path not in {page.file.path for page in used}:
         raise ValueError(f"the OME-XML in {master.name} does not list it")

@@ -13,9 +13,11 @@ import numpy as np
 import zarr
 
 from fmdscale.errors import AccessDenied, InputError
+from fmdscale.io.sources.acquisition import Acquisition, along, best_effort, stage_at
 from fmdscale.io.sources.file import READING_THREADS, SourceFile, reading, unknown_version
-from fmdscale.io.sources.formats.units import micrometres, seconds
-from fmdscale.io.sources.image import Contents, Image, Scale, deferred
+from fmdscale.io.sources.formats.units import micrometres, position, seconds
+from fmdscale.io.sources.image import Contents, Image, Scale, deferred, frames_in_box
+from fmdscale.io.sources.naming import natural_order
 from fmdscale.io.storage.location import FileInfo, Location
 from fmdscale.io.storage.zarr_stores import store_of
 from fmdscale.kernels.types import Array
@@ -23,6 +25,7 @@ from fmdscale.lineage import digest
 
 _AXES_BY_TYPE = {"time": "T", "channel": "C"}
 _MOST_CHUNKS_ASKED_FOR = 4096
+_DEEPEST_IMAGE = 3  # levels below the root of a store
 
 
 def _document(file: Location) -> dict[str, Any]:
@@ -62,15 +65,23 @@ def _images_in(group: Location, well: str = "") -> Iterator[tuple[Location, dict
         yield from found
 
 
+def _images_below(group: Location, depth: int) -> list[tuple[Location, dict[str, Any], str]]:
+    """The images of a group, or else those in the plain groups that it holds, as Fiji's export has them."""
+    if group.is_file():
+        return []
+    if (images := list(_images_in(group))) or not depth or _is_array(group):
+        return images
+    names = [name for name in group.entries() if not name.startswith(".") and name not in ("labels", "zarr.json")]
+    return [image for name in sorted(names, key=natural_order) for image in _images_below(group / name, depth - 1)]
+
+
+def _is_array(node: Location) -> bool:
+    return bool(_document(node / ".zarray")) or "shape" in _document(node / "zarr.json")
+
+
 def _read_frames(location: Location, axes: str, indices: Array) -> Array:
-    """As one box, so that a chunk of many frames is decoded once."""
-    others = [i for i, axis in enumerate(axes) if axis not in "YX"]
-    first, last = indices.min(axis=0), indices.max(axis=0)
-    box = tuple(slice(first[i], last[i] + 1) if i in others else slice(None) for i in range(len(axes)))
     with reading(location):
-        pixels = np.asarray(zarr.open_array(store_of(location), mode="r")[box])
-    pixels = pixels.transpose(*others, axes.index("Y"), axes.index("X"))[None]
-    return np.asarray(pixels[np.zeros(len(indices), int), *(indices - first).T[others]])
+        return frames_in_box(zarr.open_array(store_of(location), mode="r").__getitem__, axes, indices)
 
 
 def _axes(multiscale: dict[str, Any]) -> list[dict[str, Any]]:
@@ -92,6 +103,20 @@ def _scale(multiscale: dict[str, Any], letters: str) -> Scale:
     }
     x, y, z = (micrometres(*given.get(letter, (0,))) for letter in "XYZ")
     return Scale(x, y, z, seconds(*given.get("T", (0,))))
+
+
+@best_effort
+def _acquisition(attributes: dict[str, Any], letters: str) -> Acquisition:
+    """The stage position is the translation of the full resolution, and the colours are those for display."""
+    multiscale = attributes["multiscales"][0]
+    steps = multiscale["datasets"][0].get("coordinateTransformations", ())
+    shifts = next((step["translation"] for step in steps if "translation" in step), [None] * len(letters))
+    units = [axis.get("unit") for axis in _axes(multiscale)]
+    stage = {letter: position(shift, unit) for letter, shift, unit in zip(letters, shifts, units, strict=True)}
+    colours = [str(channel.get("color", "")) for channel in attributes.get("omero", {}).get("channels", ())]
+    colours = [f"#{colour.upper()}" if re.fullmatch("[0-9a-fA-F]{6}", colour) else "" for colour in colours] or [""]
+    colour = along(letters.index("C"), colours) if "C" in letters else colours[0]
+    return Acquisition(**stage_at(stage.get(axis, math.nan) for axis in "XYZ"), colour=colour)
 
 
 def _listed_chunks(location: Location, array: Any) -> dict[str, FileInfo]:
@@ -137,7 +162,7 @@ def _version_and_gaps(location: Location, array: Any) -> tuple[str, int]:
 
 def read(store: SourceFile) -> Contents:
     contents, gaps = Contents([]), 0
-    for group, attributes, well in _images_in(store.location):
+    for group, attributes, well in _images_below(store.location, _DEEPEST_IMAGE):
         multiscale = attributes["multiscales"][0]
         location, letters = group / multiscale["datasets"][0]["path"], "".join(map(_letter, _axes(multiscale)))
         array = zarr.open_array(store_of(location), mode="r")
@@ -155,6 +180,7 @@ def read(store: SourceFile) -> Contents:
             well=well,
             name=group.name if well else "",
             files=(store._replace(version=f"{version}:{digest(attributes)}"),),
+            acquisition=_acquisition(attributes, letters),
         )
         contents.images.append(image)
     if gaps:

@@ -16,7 +16,7 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _END = b"IEND\xaeB`\x82"
 _CHUNK = struct.Struct(">I4s")
 _CHECKSUM_BYTES = 4
-_COLOUR, _PALETTE = 2, 3  # a bit of the colour type, and one of its values
+_COLOUR, _ALPHA, _PALETTE = 2, 4, 3  # two bits of the colour type, and one of its values
 
 
 def _check_end(handle: IO[bytes], size: int) -> None:
@@ -56,5 +56,8 @@ def read(file: SourceFile) -> Contents:
     is_grey = palette[0::3] == palette[1::3] == palette[2::3] if palette else not kind & _COLOUR
     # The decoder stretches 1, 2 and 4 bits of grey to 8.
     stretch = 255 // (2**depth - 1) if depth < 8 and not palette else 1
-    shape, dtype = (height, width, 1 if is_grey else 3), np.dtype("u2" if depth == 16 else "u1")
-    return Contents([Image(deferred(_read_frames, file, stretch), "YXS", shape, dtype, colours=COLOURS)])
+    # Viewers write alpha with 8 bits. With 16, it is a channel of an array that had as many as a colour image.
+    alpha = ("alpha" if depth == 16 else None,) * bool(kind & _ALPHA)
+    colours, dtype = (*(("grey",) if is_grey else COLOURS), *alpha), np.dtype("u2" if depth == 16 else "u1")
+    prepare = deferred(_read_frames, file, stretch)
+    return Contents([Image(prepare, "YXS", (height, width, len(colours)), dtype, colours=colours)])

@@ -134,8 +134,14 @@ def _prepare(pages: Sequence[Page], shape: tuple[int, ...], indices: Array) -> L
 
 
 def colours_of(page: Any) -> tuple[str | None, ...]:
+    """Names of a page's samples, with None for alpha.
+
+    Libraries save any array with four frames or channels as red, green, blue and alpha. So alpha is believed only as
+    viewers write it: with 8 bits, interleaved, and without tifffile's record of an array's shape.
+    """
     base = COLOURS if page.photometric == PHOTOMETRIC.RGB else ("",) * (page.samplesperpixel - len(page.extrasamples))
-    extra = tuple(None if kind in _ALPHA else "" for kind in page.extrasamples)
+    is_picture = page.dtype == np.uint8 and page.shaped[0] == 1 and not page.is_shaped
+    extra = tuple(None if kind in _ALPHA and is_picture else "" for kind in page.extrasamples)
     return (*(base if "" not in extra else ("",) * len(base)), *extra)
 
 
@@ -145,6 +151,9 @@ def image_of(pages: Sequence[Page], axes: str, shape: tuple[int, ...], **facts: 
     for number, page in enumerate(pages, 1):
         if (page.shaped, page.dtype) != (first.shaped, first.dtype):
             raise InputError(f"{page.file}: frame {number} is {page} but the stack is {first}. Save them apart.")
+    if "Y" not in axes and "X" in axes and first.shaped[2] == 1:  # lines, whose axis tifffile has squeezed out
+        x = axes.index("X")
+        axes, shape = f"{axes[:x]}Y{axes[x:]}", (*shape[:x], 1, *shape[x:])
     y, x = axes.find("Y"), axes.find("X")
     if min(y, x) < 0 or (shape[y], shape[x], math.prod(shape[y + 1 :]) // shape[x]) != first.shaped[2:] or y > x:
         raise InputError(f"{first.file} has the axes {axes}, whose Y and X are not its pages. Save it as frames of YX.")

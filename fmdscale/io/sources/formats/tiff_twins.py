@@ -26,7 +26,8 @@ class _Layout(NamedTuple):
 def _layout_of(file: SourceFile) -> _Layout | None:
     with open_tiff(file) as tiff:
         page = tiff.pages.first
-        if len(tiff.pages) > 1 or not page.is_final or len(page.shape) != 2:
+        # With ImageJ's calibration, the values are not the stored ones.
+        if len(tiff.pages) > 1 or not page.is_final or len(page.shape) != 2 or "\ncf=" in page.description:
             return None
         dtype, offset = page.dtype.newbyteorder(tiff.byteorder), page.dataoffsets[0]
         is_shared = np.ones(file.size, bool)
