@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from fmdscale.errors import InputError
 from fmdscale.ops import exposure, motion
-from fmdscale.ops.images import labelled, matched_reference
+from fmdscale.ops.images import labelled, labelled_like, matched_reference
 from fmdscale.ops.noise import estimate_noise
 from fmdscale.schema import FOV_DIMS, FRAME_DIMS, describe_stack, stack_dims
 from fmdscale.studies import charts
@@ -35,56 +35,57 @@ def _chart(draw: Callable[..., None], images: xr.DataArray, *values: Any) -> Fig
     return figure
 
 
-def _one_stack(images: Any) -> xr.DataArray:
-    array = labelled(images)
+def _one_stack(images: Any, axes: str | None = None) -> xr.DataArray:
+    array = labelled(images, axes=axes)
     if several := [dim for dim in stack_dims(array.dims) if array.sizes[dim] > 1]:
         raise InputError(f"This plot shows one stack, but there are several. Choose with .sel({several[0]}=...).")
     return array.squeeze(stack_dims(array.dims))
 
 
-def variance(images: Any) -> Figure:
+def variance(images: Any, *, axes: str | None = None) -> Figure:
     """One stack's variance against its mean, with the line that `estimate_noise` fits to it."""
-    stack = _one_stack(images)
+    stack = _one_stack(images, axes)
     return _chart(charts.variance, stack, *charts.calibrate(stack))
 
 
-def spectrum(images: Any) -> Figure:
+def spectrum(images: Any, *, axes: str | None = None) -> Figure:
     """One stack's noise by spatial frequency. White noise is 1 everywhere."""
-    stack = _one_stack(images)
+    stack = _one_stack(images, axes)
     return _chart(charts.spectrum, stack, charts.calibrate(stack)[1])
 
 
-def drift(images: Any) -> Figure:
+def drift(images: Any, *, axes: str | None = None) -> Figure:
     """How far each capture lies from its stack's mean position, with lines for every stack."""
-    array = labelled(images)
+    array = labelled(images, axes=axes)
     return _chart(charts.drift, array, motion.drift(array).compute())
 
 
-def bleaching(images: Any) -> Figure:
+def bleaching(images: Any, *, axes: str | None = None) -> Figure:
     """Each capture's mean above the offset, against the first capture's, with a line for every stack."""
-    array = labelled(images)
+    array = labelled(images, axes=axes)
     found = xr.Dataset({"means": exposure.brightness(array), "offset": estimate_noise(array)["offset"]}).compute()
     return _chart(charts.bleaching, array, found["means"], found["offset"])
 
 
-def clipping(images: Any) -> Figure:
+def clipping(images: Any, *, axes: str | None = None) -> Figure:
     """The share of each capture's pixels that the detector clipped, with a line for every stack."""
-    array = labelled(images)
+    array = labelled(images, axes=axes)
     return _chart(charts.clipping, array, exposure.clipping(array).compute())
 
 
-def before_after(images: Any, denoised: Any) -> Figure:
+def before_after(images: Any, denoised: Any, *, axes: str | None = None) -> Figure:
     """A frame and its result on one grey scale, and the residual, which should show nothing of the scene but grain.
 
     Of a stack, it shows the first capture of the middle plane.
     """
-    stack = _one_stack(images)
-    result = _one_stack(matched_reference(labelled(denoised, "denoised"), labelled(images)))
+    stack = _one_stack(images, axes)
+    array = labelled(images, axes=axes)
+    result = _one_stack(matched_reference(labelled_like(denoised, array, "denoised"), array))
     place = {"capture": 0, "z": stack.sizes.get("z", 1) // 2}
     frames = (np.asarray(one.isel(place, missing_dims="ignore").transpose(*FRAME_DIMS)) for one in (stack, result))
     figure = _titled(stack, (11.0, 3.6))
-    for axes, (name, picture) in zip(figure.subplots(1, 3), pictures(*frames).items(), strict=True):
-        shown = axes.imshow(picture.values, cmap=picture.colours, vmin=picture.low, vmax=picture.high)
-        axes.set(title=name, xticks=[], yticks=[])
-        figure.colorbar(shown, ax=axes, shrink=0.8)
+    for panel, (name, picture) in zip(figure.subplots(1, 3), pictures(*frames).items(), strict=True):
+        shown = panel.imshow(picture.values, cmap=picture.colours, vmin=picture.low, vmax=picture.high)
+        panel.set(title=name, xticks=[], yticks=[])
+        figure.colorbar(shown, ax=panel, shrink=0.8)
     return figure

@@ -43,7 +43,7 @@ class Reading(Files):
         groups = open_groups(source, masked=masked, pattern=self.pattern, axes=self.axes, dataset=self.dataset)
         if self.group is not None:
             groups = {self.group: choose_group(groups, self.group, source)}
-        return select(groups, parse_selection(",".join(self.select))) if self.select else groups
+        return select(groups, parse_selection(",".join(self.select), groups)) if self.select else groups
 
 
 @Parameter(name="*", group="Where it runs")

@@ -8,11 +8,13 @@ import xarray as xr
 from fmdscale.errors import InputError, StoreError
 from fmdscale.io.archive.manifest import CLAIM, Manifest, read_manifest
 from fmdscale.io.archive.reader import open_store
+from fmdscale.io.arrays import with_our_names
 from fmdscale.io.sources.datasets import open_catalogue
 from fmdscale.io.sources.discovery import discover
 from fmdscale.io.storage.location import Location, Source
+from fmdscale.kernels.types import Array
 
-Data = Source | xr.DataArray | xr.Dataset | Mapping[str, xr.Dataset]
+Data = Source | Array | xr.DataArray | xr.Dataset | Mapping[str, xr.Dataset]
 
 
 def is_store(location: Location) -> bool:
@@ -46,11 +48,13 @@ def open_groups(
     return open_store(root, finished_manifest(root), masked)
 
 
-def groups_of(source: Data) -> Mapping[str, xr.Dataset]:
-    """A source's datasets, whether it is a path or is open already."""
-    if isinstance(source, xr.DataArray | xr.Dataset):
-        return {"main": source.to_dataset(name="raw") if isinstance(source, xr.DataArray) else source}
-    return dict(source) if isinstance(source, Mapping) else open_groups(source)  # type: ignore[arg-type]
+def groups_of(source: Data, axes: str | None = None) -> Mapping[str, xr.Dataset]:
+    """A source's datasets, whether it is a path, an array of any library, or open already."""
+    if isinstance(source, xr.Dataset):
+        return {"main": with_our_names(source, axes)}
+    if hasattr(source, "shape"):
+        return {"main": with_our_names(source, axes).to_dataset(name="raw")}
+    return dict(source) if isinstance(source, Mapping) else open_groups(source, axes=axes)  # type: ignore[arg-type]
 
 
 def choose_group(groups: dict[str, xr.Dataset], group: str | None, source: Source) -> xr.Dataset:

@@ -67,7 +67,7 @@ def _average(images: xr.DataArray, n: int, mode: str) -> xr.DataArray:
     return finish(means, images, "average", {"operation": "average", "n": n, "mode": mode}, captures=captures)
 
 
-def average(images: Images, n: int, mode: str = "centered", *, align: bool = False) -> Images:
+def average(images: Images, n: int, mode: str = "centered", *, align: bool = False, axes: str | None = None) -> Images:
     """Means of ``n`` captures, which divide the noise variance by ``n`` (Zhang et al. 2019, eq. 7).
 
     NaN pixels stay NaN and are left out of their neighbours' means. In a ragged archive, a stack
@@ -79,25 +79,25 @@ def average(images: Images, n: int, mode: str = "centered", *, align: bool = Fal
             ``"bin"``: runs that share no capture; a remainder is dropped.
         align: Undo drift first, in whole pixels, since interpolation would change the noise.
     """
-    array = labelled(images)
+    array = labelled(images, axes=axes)
     if mode not in averaging.MODES:
         raise InputError(f"Unknown mode {mode!r}. Choose from: {', '.join(averaging.MODES)}.")
     if not isinstance(n, int | np.integer) or n < 1:
         raise InputError(f"n is {n!r}, but must be a whole number of captures, 1 or more.")
     require_captures(array, max(n, 1 if "capture" in array.dims else 2), f"An average of {n}")
-    return same_kind(_average(aligned(array) if align else array, int(n), mode), images)
+    return same_kind(_average(aligned(array) if align else array, int(n), mode), images, axes)
 
 
 def _totals_shape(frames: Array) -> tuple[int, ...]:
     return 2, *frames.shape[-2:]
 
 
-def ground_truth(images: Images, *, align: bool = False) -> Images:
+def ground_truth(images: Images, *, align: bool = False, axes: str | None = None) -> Images:
     """The mean of all captures, which is a ground truth only if the scene is still.
 
     ``align`` is as for `average`.
     """
-    array = labelled(images)
+    array = labelled(images, axes=axes)
     require_captures(array, 2, "A ground truth")
     array = aligned(array) if align else array
     frame = {dim: array.sizes[dim] for dim in FRAME_DIMS}
@@ -117,4 +117,4 @@ def ground_truth(images: Images, *, align: bool = False) -> Images:
         )
         sums, counts = (totals.isel(capture=slice(first, None, 2)).sum("capture") for first in (0, 1))
         mean = (sums / counts.where(counts > 0)).astype(np.float32)
-    return same_kind(finish(mean, array, "ground_truth", {"operation": "ground_truth"}), images)
+    return same_kind(finish(mean, array, "ground_truth", {"operation": "ground_truth"}), images, axes)

@@ -7,7 +7,7 @@ import xarray as xr
 
 from fmdscale.kernels.denoise.checks import compare_with_model
 from fmdscale.ops.blocks import Operand, map_frames
-from fmdscale.ops.images import cover, finish, labelled
+from fmdscale.ops.images import cover, finish, labelled, labelled_like, with_their_names
 from fmdscale.ops.noise_input import Noise, model_of, noise_input
 from fmdscale.schema import FRAME_DIMS
 
@@ -16,7 +16,7 @@ def _check(noisy: Any, denoised: Any, *noise: Any) -> tuple[float, float]:
     return compare_with_model(noisy, denoised, model_of(*noise))
 
 
-def check_denoised(images: Any, denoised: Any, noise: Noise = "auto") -> xr.Dataset:
+def check_denoised(images: Any, denoised: Any, noise: Noise = "auto", *, axes: str | None = None) -> xr.Dataset:
     """For each frame, two signs that denoising went well.
 
     Returns:
@@ -24,12 +24,12 @@ def check_denoised(images: Any, denoised: Any, noise: Noise = "auto") -> xr.Data
         ``residual_ratio``, the variance of what was removed over the model's: about 0.5 to 1.
         Over 1, signal went too; far under, the noise was left in.
     """
-    array = labelled(images)
-    result = cover(labelled(denoised, "denoised"), array, "The denoised result")
+    array = labelled(images, axes=axes)
+    result = cover(labelled_like(denoised, array, "denoised"), array, "The denoised result")
     model = noise_input(noise, array)
     operands = [Operand(array, FRAME_DIMS), Operand(result, FRAME_DIMS), *model.operands]
     both = map_frames("check", _check, operands, {"figure": 2}, float)
-    return xr.Dataset(
+    checks = xr.Dataset(
         {
             name: finish(
                 map_frames(name, itemgetter(i), [Operand(both, ["figure"])], {}, float),
@@ -41,3 +41,4 @@ def check_denoised(images: Any, denoised: Any, noise: Noise = "auto") -> xr.Data
             for i, name in enumerate(["mean_shift", "residual_ratio"])
         }
     )
+    return with_their_names(checks, images, axes)

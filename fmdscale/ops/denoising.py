@@ -44,7 +44,13 @@ def _denoise_each(
 
 
 def denoise(
-    images: Images, method: Any = "bm3d", *, noise: Noise = "auto", neighbours: int | None = None, **options: Any
+    images: Images,
+    method: Any = "bm3d",
+    *,
+    noise: Noise = "auto",
+    neighbours: int | None = None,
+    axes: str | None = None,
+    **options: Any,
 ) -> Images:
     """Remove the noise. The result is float32, in the input's units, with its brightness kept.
 
@@ -58,9 +64,10 @@ def denoise(
         noise: An estimator's name, a pair ``(a, b)``, or a Dataset from `estimate_noise`.
             ``(0, sigma**2)`` is plain Gaussian noise.
         neighbours: The most frames that are used on each side of a frame, up to 31. With 0, each is taken alone.
+        axes: A letter for each axis of an array that does not name them, such as ``"TCZYX"`` or ``"YXC"``.
         options: The method's own, such as ``profile="fast"`` for BM3D.
     """
-    array, limit = labelled(images), checked_limit(neighbours)
+    array, limit = labelled(images, axes=axes), checked_limit(neighbours)
     denoiser = make_denoiser(method, options)
     denoiser.check_input(np.dtype(array.encoding.get("stored_dtype", array.dtype)))
     model: NoiseInput = noise_input((0, 0) if denoiser.blind and isinstance(noise, str) else noise, array)
@@ -79,4 +86,4 @@ def denoise(
     result = finish(values, array, "denoised", step, model.arrays)
     if isinstance(images, xr.DataArray) and not denoiser.blind:
         result = result.assign_coords(model.coords)
-    return same_kind(result, images)
+    return same_kind(result, images, axes)

@@ -9,11 +9,11 @@ from fmdscale.ops.images import Images, finish, labelled, same_kind
 from fmdscale.schema import FRAME_DIMS
 
 
-def clipping(images: Images) -> Images:
+def clipping(images: Images, *, axes: str | None = None) -> Images:
     """The share of each frame's pixels that pile up at its highest or lowest value."""
-    array = labelled(images)
+    array = labelled(images, axes=axes)
     shares = map_frames("clipping", clipped_share, [Operand(array, FRAME_DIMS)], {}, float)
-    return same_kind(finish(shares, array, "clipping", {"operation": "clipping"}), images)
+    return same_kind(finish(shares, array, "clipping", {"operation": "clipping"}), images, axes)
 
 
 def brightness(images: xr.DataArray) -> xr.DataArray:

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from fmdscale.errors import InputError
+from fmdscale.io.arrays import Labelled, as_data, as_data_array, renaming
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import Lineage, Step, attach, lineage_of, take
 from fmdscale.schema import FOV_DIMS, FRAME_DIMS, SPECTRUM_DIMS, check_frame_size, is_image, stack_dims
@@ -17,26 +18,11 @@ _MODEL = ("a", "b", "offset", "pieces")  # a denoised input carries them, and th
 Images = TypeVar("Images", xr.DataArray, Array)
 
 
-def _with_dims(images: Any, what: str) -> xr.DataArray:
-    if isinstance(images, xr.Dataset):
-        raise InputError(f"{what} is a Dataset. Pass one of its variables: {', '.join(map(str, images.data_vars))}.")
-    if np.ndim(images) not in (2, 3):
-        raise InputError(
-            f"{what} has shape {np.shape(images)}, but a plain array is (y, x) or (capture, y, x). "
-            "Name its axes with xarray.DataArray."
-        )
-    if np.ndim(images) == 3 and np.shape(images)[2] in (3, 4) and min(np.shape(images)[:2]) > 16:
-        raise InputError(
-            f"{what} has shape {np.shape(images)}, like a colour image, but a plain array is (capture, y, x). "
-            "Use xarray.DataArray(image, dims=('y', 'x', 'channel'))."
-        )
-    return xr.DataArray(images, dims=("capture", *FRAME_DIMS)[-np.ndim(images) :])
-
-
-def labelled(images: Any, what: str = "images") -> xr.DataArray:
-    array = images if isinstance(images, xr.DataArray) else _with_dims(images, what)
+def labelled(images: Any, what: str = "images", axes: str | None = None) -> xr.DataArray:
+    """Any kind of images as a DataArray with our names for its dimensions. `same_kind` is the way back."""
+    array = as_data_array(images, axes, what)
     if not is_image(array.dims):
-        raise InputError(f"{what} has dimensions {array.dims}, without y and x. Use `.rename`.")
+        raise InputError(f"{what} has dimensions {array.dims}, without y and x. Name them with `axes`, such as 'TYX'.")
     if array.dtype.kind not in "buif":
         raise InputError(f"{what} has type {array.dtype}, but pixels are real numbers.")
     if array.size == 0:
@@ -45,9 +31,34 @@ def labelled(images: Any, what: str = "images") -> xr.DataArray:
     return array
 
 
-def same_kind(result: xr.DataArray, images: Images) -> Images:
+def labelled_like(other: Any, images: xr.DataArray, what: str) -> xr.DataArray:
+    """A second input. If it does not name its axes as we do, they are the images', with or without ``capture``."""
+    for dims in (images.dims, tuple(dim for dim in images.dims if dim != "capture")):
+        if np.shape(other) == tuple(images.sizes[dim] for dim in dims) and not isinstance(other, xr.Dataset):
+            if not isinstance(other, xr.DataArray):
+                return labelled(xr.DataArray(as_data(other), dims=dims), what)
+            if not is_image(as_data_array(other).dims):
+                return labelled(other.rename(dict(zip(other.dims, dims, strict=True))), what)
+    return labelled(other, what)
+
+
+def our_names(dims: str | Sequence[str] | None, images: Any, axes: str | None) -> list[str] | None:
+    """Dimensions that the caller names as the images do, by our names."""
+    names = renaming(images, axes) if isinstance(images, xr.DataArray) else {}
+    return None if dims is None else [names.get(dim, dim) for dim in ([dims] if isinstance(dims, str) else dims)]
+
+
+def with_their_names(result: Labelled, images: Any, axes: str | None = None) -> Labelled:
+    """A result with the caller's names for the dimensions of the images."""
+    names = renaming(images, axes) if isinstance(images, xr.DataArray) else {}
+    theirs = {ours: theirs for theirs, ours in names.items() if ours in result.dims}
+    return result.rename(theirs) if theirs else result
+
+
+def same_kind(result: xr.DataArray, images: Images, axes: str | None = None) -> Images:
+    """A result as the kind of array that the caller gave."""
     if isinstance(images, xr.DataArray):
-        return result
+        return with_their_names(result, images, axes)
     return cast(Images, result.data[()] if result.chunks is None else result.data)
 
 
@@ -60,6 +71,8 @@ def require_captures(images: xr.DataArray, least: int, purpose: str) -> None:
 
 def cover(other: xr.DataArray, images: xr.DataArray, what: str) -> xr.DataArray:
     """The part of ``other`` that has the images' labels, in their order. Labels are never joined silently."""
+    if names := {theirs: ours for theirs, ours in renaming(other).items() if ours in images.dims}:
+        other = other.rename(names)
     positions: dict[str, Any] = {}
     for dim in map(str, other.dims):
         if dim in other.indexes and dim in images.coords and dim not in FRAME_DIMS:
@@ -81,7 +94,7 @@ def cover(other: xr.DataArray, images: xr.DataArray, what: str) -> xr.DataArray:
 
 
 def matched_reference(reference: Any, images: xr.DataArray) -> xr.DataArray:
-    matched = cover(labelled(reference, "reference"), images, "The reference")
+    matched = cover(labelled_like(reference, images, "reference"), images, "The reference")
     for name in (*FOV_DIMS, "channel"):
         # A reference picked with `.sel` keeps its label as a scalar: it is the truth of that stack alone.
         if name in matched.coords and name in images.coords and matched[name].ndim == 0:

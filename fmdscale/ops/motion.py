@@ -32,16 +32,16 @@ def _shifts(images: xr.DataArray) -> xr.Variable:
     return map_frames("drift", _about_mean, [Operand(shifts, list(out))], out, float)
 
 
-def drift(images: Images) -> Images:
+def drift(images: Images, *, axes: str | None = None) -> Images:
     """How far each capture's scene lies from the stack's mean position, in pixels, along ``axis`` y and x.
 
     Frames under 32 pixels a side, or with too little of the scene to place them, give NaN.
     Of a larger frame than 1024x1024, the middle counts.
     """
-    array = labelled(images)
+    array = labelled(images, axes=axes)
     require_captures(array, 2, "Drift")
     result = finish(_shifts(array), array, "drift", {"operation": "drift"})
-    return same_kind(result.assign_coords(axis=list(FRAME_DIMS)), images)
+    return same_kind(result.assign_coords(axis=list(FRAME_DIMS)), images, axes)
 
 
 def aligned(images: xr.DataArray) -> Any:

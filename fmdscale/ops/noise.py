@@ -17,7 +17,7 @@ from fmdscale.kernels.estimators.paired import PAIRED_ESTIMATORS, measure_paired
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.ops.averaging import ground_truth, stack_lengths
 from fmdscale.ops.blocks import Operand, map_frames
-from fmdscale.ops.images import finish, labelled, matched_reference, require_captures
+from fmdscale.ops.images import finish, labelled, matched_reference, our_names, require_captures, with_their_names
 from fmdscale.ops.sampling import sample_stacks
 from fmdscale.schema import FRAME_DIMS, SERIES_DIMS, SPECTRUM_DIMS, stack_dims
 
@@ -83,6 +83,7 @@ def estimate_noise(
     dim: str | Sequence[str] | None = None,
     reference: Any = None,
     offset: float | None = None,
+    axes: str | None = None,
 ) -> xr.Dataset:
     """The model ``Var(z) = a * E(z) + b`` in the images' units, and the noise's spectrum.
 
@@ -102,7 +103,7 @@ def estimate_noise(
         captures differ more than their noise) and a ``note``. Where the noise cannot be estimated,
         the numbers are NaN and the note says why.
     """
-    array = labelled(images).drop_vars(list(_FIELDS), errors="ignore")
+    array = labelled(images, axes=axes).drop_vars(list(_FIELDS), errors="ignore")
     if method not in ESTIMATORS:
         raise InputError(f"Unknown noise estimator {method!r}. Choose from: {', '.join(ESTIMATORS)}.")
     if (reference is None) == (method in PAIRED_ESTIMATORS):
@@ -110,7 +111,7 @@ def estimate_noise(
             "needs a reference" if reference is None else f"takes no reference, unlike {', '.join(PAIRED_ESTIMATORS)}"
         )
         raise InputError(f"The {method} estimator {needs}.")
-    pooled = pooled_dims(array, dim)
+    pooled = pooled_dims(array, our_names(dim, images, axes))
     others = [] if reference is None else [matched_reference(reference, array)]
     evidence = (
         _paired_evidence(array, others[0], method, pooled, offset) if others else _blind_evidence(array, method, pooled)
@@ -125,9 +126,10 @@ def estimate_noise(
         "dim": None if dim is None else sorted(pooled),
         "offset": offset,
     }
-    return xr.Dataset(
+    model = xr.Dataset(
         {
             name: finish(map_frames(name, attrgetter(path), [Operand(fits)], out, dtype), array, name, step, others)
             for name, (path, out, dtype) in _FIELDS.items()
         }
     )
+    return model if axes else with_their_names(model, images)  # `noise=` knows bioio's names, but no others

@@ -14,22 +14,29 @@ from fmdscale.schema import FRAME_DIMS
 _MOST_LISTED = 30
 
 
-def parse_selection(text: str) -> dict[str, list[str]]:
-    """``sample=MICE,fov=3,4`` as labels by dimension."""
-    selection: dict[str, list[str]] = {}
-    labels: list[str] | None = None
-    for item in text.split(","):
-        dim, equals, label = (part.strip() for part in item.partition("="))
-        if equals:
-            labels = selection.setdefault(dim, [])
-        elif labels is None:
-            raise InputError(f"Cannot read the selection {text!r}. Write it like sample=MICE,fov=3.")
-        labels.append(label if equals else dim)
-    return selection
-
-
 def _labels(dataset: xr.Dataset, dim: str) -> list[str]:
     return [str(label) for label in dataset[dim].values] if dim in dataset.dims else []
+
+
+def parse_selection(text: str, groups: Mapping[str, xr.Dataset] | None = None) -> dict[str, list[str]]:
+    """``sample=MICE,fov=3,4`` as labels by dimension. A comma within one of the source's labels does not split it."""
+    selection: dict[str, list[str]] = {}
+    items, dim, known = text.split(","), "", set[str]()
+
+    def longest_label() -> int:
+        return max((n for n in range(1, len(items) + 1) if ",".join(items[:n]).strip() in known), default=0)
+
+    while items:
+        name, equals, rest = items[0].partition("=")
+        if equals and not longest_label():
+            dim, items[0] = name.strip(), rest
+            known = {label for dataset in (groups or {}).values() for label in _labels(dataset, dim)}
+        elif not dim:
+            raise InputError(f"Cannot read the selection {text!r}. Write it like sample=MICE,fov=3.")
+        count = longest_label() or 1
+        selection.setdefault(dim, []).append(",".join(items[:count]).strip())
+        del items[:count]
+    return selection
 
 
 def _resolve(groups: Mapping[str, xr.Dataset], dim: str, asked: Sequence[Any]) -> list[str]:

@@ -20,26 +20,26 @@ def _transform(frame: Array, *noise: Any, kernel: Callable[..., Array]) -> Array
     return kernel(frame, model) if model.is_noisy else np.full(frame.shape, np.nan, np.float32)
 
 
-def _map(kernel: Callable[..., Array], images: Images, noise: Noise, **options: str) -> Images:
-    array, name = labelled(images), kernel.__name__
+def _map(kernel: Callable[..., Array], images: Images, noise: Noise, axes: str | None, **options: str) -> Images:
+    array, name = labelled(images, axes=axes), kernel.__name__
     model: NoiseInput = noise_input(noise, array)
     frame = {dim: array.sizes[dim] for dim in FRAME_DIMS}
     operands = [Operand(array, FRAME_DIMS), *model.operands]
     values = map_frames(
         name, partial(_transform, kernel=partial(kernel, **options)), operands, frame, np.float32, key=options
     )
-    return same_kind(finish(values, array, name, {"operation": name, **options}, model.arrays), images)
+    return same_kind(finish(values, array, name, {"operation": name, **options}, model.arrays), images, axes)
 
 
-def anscombe(images: Images, noise: Noise) -> Images:
+def anscombe(images: Images, noise: Noise, *, axes: str | None = None) -> Images:
     """The generalised Anscombe transform, ``2 / a * sqrt(a * z + 3/8 * a**2 + b)``: noise of variance 1.
 
     As ``a`` goes to 0 a constant is taken off, which leaves ``z / sqrt(b)``. A model without noise gives NaN.
     """
-    return _map(vst.anscombe, images, noise)
+    return _map(vst.anscombe, images, noise, axes)
 
 
-def inverse_anscombe(values: Images, noise: Noise, method: str = "exact") -> Images:
+def inverse_anscombe(values: Images, noise: Noise, method: str = "exact", *, axes: str | None = None) -> Images:
     """From stabilised values back to image units.
 
     Args:
@@ -51,4 +51,4 @@ def inverse_anscombe(values: Images, noise: Noise, method: str = "exact") -> Ima
         raise InputError(f"Unknown inverse {method!r}. Choose from: {', '.join(vst.INVERSES)}.")
     if isinstance(noise, str):
         raise InputError("The noise cannot be estimated from stabilised values. Pass the model that `anscombe` had.")
-    return _map(vst.inverse_anscombe, values, noise, method=method)
+    return _map(vst.inverse_anscombe, values, noise, axes, method=method)

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from fmdscale.datasets import captures_of, main_images, sources_of
+from fmdscale.io.arrays import with_our_names
 from fmdscale.kernels.estimators.paired import PAIRED_ESTIMATORS
 from fmdscale.kernels.noise.model import neighbour_correlation
 from fmdscale.ops.averaging import ground_truth
@@ -74,14 +75,14 @@ def noise_of(dataset: xr.Dataset, estimator: str, **options: Any) -> xr.Dataset:
     return estimate_noise(images, estimator, **options)
 
 
-def survey(images: xr.DataArray, noise: xr.Dataset | None = None) -> Survey:
+def survey(images: Any, noise: xr.Dataset | None = None, *, axes: str | None = None) -> Survey:
     """Compute a table with a row for each noise model: by default, one for each stack.
 
     Beside the model stand the ``source`` file, the ``correlation`` of neighbours' noise, mean ``photons`` a pixel, the
     share of pixels ``clipping``, the largest ``drift`` in pixels, and the share of the signal lost to ``bleaching``.
     """
-    images = labelled(images)
-    noise = estimate_noise(images) if noise is None else noise
+    images = labelled(images, axes=axes)
+    noise = estimate_noise(images) if noise is None else with_our_names(noise)
     frames = xr.Dataset({"brightness": brightness(images), "clipping": clipping(images)})
     if images.sizes.get("capture", 1) > 1:
         frames["drift"] = drift(images)

@@ -34,12 +34,14 @@ def write_prior(patches: Floats, method: str, target: Source, **options: Any) ->
     Location.of(target).write([content.getvalue()])
 
 
-def learn_prior(images: Any, method: str, target: Source, *, patches: int = 200_000, rounds: int = 20) -> None:
+def learn_prior(
+    images: Any, method: str, target: Source, *, patches: int = 200_000, rounds: int = 20, axes: str | None = None
+) -> None:
     """Learn the tables of ``"ksvd-global"`` or ``"epll"``, for ``denoise(..., weights=target)``.
 
     The examples are one frame from each of up to 64 stacks, cleaned by BM3D and stabilised.
     """
-    array, file = labelled(images), Location.of(target)
+    array, file = labelled(images, axes=axes), Location.of(target)
     if method not in _LEARNERS:
         raise InputError(f"{method!r} has no tables to learn. Choose from: {', '.join(_LEARNERS)}.")
     if file.exists():

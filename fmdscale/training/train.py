@@ -87,6 +87,7 @@ def train(
     device: str | None = None,
     workers: int = 1,
     seed: int = 0,
+    axes: str | None = None,
 ) -> pd.DataFrame:
     """Train on repeated captures of still scenes, with no ground truth. The same call again resumes.
 
@@ -117,7 +118,7 @@ def train(
         raise ClusterError("Training on several workers needs a cluster: start a dask client, or give --scheduler.")
     places = [] if client is None else choose_workers(client, workers, on_gpu)
 
-    split = split_data(groups_of(source), held_out)
+    split = split_data(groups_of(source, axes), held_out)
     if (side := min(settings.crop, split.smallest_side) // _CROP_MULTIPLE * _CROP_MULTIPLE) <= 0:
         raise InputError(f"Crops and frames need at least {_CROP_MULTIPLE} pixels a side, and a lone FOV twice that.")
     settings, folder = replace(settings, crop=side), RunFolder(Location.of(run_dir))
