@@ -1,6 +1,6 @@
 """What datasets hold, in words and figures. Nothing here reads a pixel."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from fmdscale.errors import InputError
+from fmdscale.grids import cells_of, is_sparse, rows_of, unique_cells
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import lineage_of
 from fmdscale.messages import plural, readable_bytes
-from fmdscale.schema import FOV_DIMS, image_names
+from fmdscale.schema import STACK_DIM, image_names, stack_dims, stack_namer
 
 
 def main_images(dataset: xr.Dataset) -> xr.DataArray:
@@ -31,6 +32,40 @@ def captures_of(images: xr.DataArray) -> xr.DataArray:
     return xr.DataArray(counts, {dim: images[dim].variable for dim in counts.dims if dim in images.indexes})
 
 
+def stack_list(captures: xr.DataArray) -> tuple[Array, Array]:
+    """The position of each stack that has captures, and how many it has."""
+    cells = cells_of(captures.variable, captures.dims)
+    return cells, rows_of(captures.variable, captures.dims, cells)
+
+
+def without_sparse_grid(tables: xr.Dataset) -> xr.Dataset:
+    """Tables that numpy can work on. If their grid is sparse, one dimension of the stacks' names takes its place."""
+    if not (sparse := [table for table in tables.data_vars.values() if is_sparse(table)]):
+        return tables
+    dims = max((stack_dims(table.dims) for table in sparse), key=len)
+    held = [cells_of(table.variable, dims) for table in tables.data_vars.values() if set(dims) <= set(table.dims)]
+    cells, name_of = unique_cells(np.concatenate(held))[0], stack_namer(tables, dims)
+    listed = {
+        name: ((STACK_DIM, *(dim for dim in table.dims if dim not in dims)), rows_of(table, dims, cells))
+        for name, table in tables.variables.items()
+        if set(table.dims) & set(dims)
+    }
+    result = tables.drop_dims(dims).assign(listed).set_coords([name for name in listed if name in tables.coords])
+    return result.assign_coords({STACK_DIM: np.array(list(map(name_of, cells)), object)})
+
+
+def free_numbers(wanted: Sequence[tuple[Any, Any, int]], taken: Iterable[tuple[Any, Any, int]]) -> list[int]:
+    """Numbers for new FOVs, given as modality, sample and number: their own if that is free, else the next ones."""
+    taken, last = set(taken), dict[tuple[Any, Any], int]()
+    for modality, sample, number in (*taken, *wanted):
+        last[modality, sample] = max(last.get((modality, sample), 0), number)
+    numbers = []
+    for fov in wanted:
+        last[fov[:2]] += fov in taken
+        numbers.append(last[fov[:2]] if fov in taken else fov[2])
+    return numbers
+
+
 def sources_of(labelled: xr.DataArray | xr.Dataset, sizes: Mapping[Any, int]) -> Array:
     """On a grid of stacks, the file that each came from. It is empty where that is unknown, or not one file."""
     source = labelled.coords.variables.get("source")
@@ -48,12 +83,12 @@ def describe_groups(groups: Mapping[str, xr.Dataset]) -> Iterator[str]:
     for group, dataset in groups.items():
         for name in image_names(dataset):
             images, dtype = dataset[name], stored_dtype(dataset[name])
-            captures = captures_of(images).values
+            captures = stack_list(captures_of(images))[1]
             frames, (height, width) = (
                 int(captures.sum()) * images.sizes.get("z", 1),
                 (images.sizes[dim] for dim in "yx"),
             )
-            counts = f"{plural(int(np.count_nonzero(captures)), 'stack')}, {plural(frames, 'frame')}"
+            counts = f"{plural(len(captures), 'stack')}, {plural(frames, 'frame')}"
             size = readable_bytes(frames * height * width * dtype.itemsize)
             yield f"{f'{group}/' if len(groups) > 1 else ''}{name}: {counts} of {height}x{width} {dtype}, {size}"
 
@@ -72,11 +107,12 @@ def contents_table(groups: Mapping[str, xr.Dataset]) -> pd.DataFrame:
     tables = []
     for group, dataset in groups.items():
         images = main_images(dataset)
-        counts = captures_of(images).expand_dims([dim for dim in FOV_DIMS if dim not in images.dims])
-        sizes = images.coords.get("pixel_size", xr.DataArray(np.nan)).reset_coords(drop=True)
-        stacks = (
-            xr.Dataset({"captures": counts, "pixel_size": sizes}).to_dataframe().reset_index().query("captures > 0")
-        )
+        counts = captures_of(images)
+        at, captures = stack_list(counts)
+        columns: dict[str, Any] = {"modality": 0, "sample": 0, "fov": 0, "pixel_size": np.nan}
+        for name in columns.keys() & {*images.coords, *counts.dims}:
+            columns[name] = rows_of(images[name].variable, counts.dims, at).reshape(len(at), -1)[:, 0]
+        stacks = pd.DataFrame(columns | {"captures": captures})
         cells = stacks.groupby(["modality", "sample"], sort=False).agg(
             fovs=("fov", "nunique"),
             stacks=("fov", "size"),

@@ -1,30 +1,31 @@
 """Identity from the computation: which stacks an array holds, and what made them.
 
-A lineage rides on the dask layer that one of our operations made. Any other operation makes a new
-layer and so drops it, where coordinates or attrs would outlive their meaning.
+A lineage is recorded on the dask layer that one of our operations made. It passes through selections of whole stacks,
+transposing and rechunking. Any other operation drops it, where coordinates or attrs would outlive their meaning.
 """
 
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
 
-from fmdscale.cluster.dask_internals import get_mark, set_mark
+from fmdscale.cluster.dask_internals import get_mark, rearrangement, set_mark
+from fmdscale.grids import Array, cells_of, on_grid, project, rows_of, unique_cells
 from fmdscale.schema import stack_dims
 
 Step = dict[str, Any]
 Labelled = xr.DataArray | xr.Variable
 Region = dict[str, slice]
-Loader = Callable[[], np.ndarray[Any, Any]]  # small and picklable; gives frames as (z, capture, y, x)
+Loader = Callable[[], Array]  # small and picklable; gives frames as (z, capture, y, x)
 
 
-def _load_as(load: Loader, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+def _load_as(load: Loader, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     return np.asarray(load(), dtype).reshape(shape)
 
 
@@ -40,7 +41,8 @@ class Reader:
     """
 
     describe: Callable[[tuple[int, ...], Region], Loader]
-    lengths: Any  # the captures of each stack, as opened
+    ids: Any  # of each stack, as opened
+    lengths: Any  # its captures
     planes: int
     frame: tuple[int, int]
     dtype: np.dtype[Any]
@@ -72,6 +74,22 @@ class Reader:
             return partial(np.empty, shape, self.dtype)
         return partial(_load_as, self.describe(self.opened_position(stack), spans), shape, self.dtype)
 
+    def identities(self, stacks: Array) -> Array:
+        """The id and the length that each of these stacks was opened with, as ``(stack, 2)``."""
+        columns, zeros = iter(stacks.T), np.zeros(len(stacks), int)
+        at = tuple(own[next(columns)] if np.ndim(own) else own + zeros for own in self.positions.values())
+        return np.stack([np.asarray(table[at], np.uint64).reshape(-1) for table in (self.ids, self.lengths)], axis=1)
+
+    def includes(self, stack: Sequence[int], earlier_id: int, earlier_length: int) -> bool:
+        """Whether the stack still has every frame that it had with that id: it is the same, or has gained files."""
+        position = self.opened_position(stack)
+        if earlier_id == int(self.ids[position]):
+            return True
+        id_when_shorter = getattr(self.describe, "id_when_shorter", None)
+        if id_when_shorter is None or not 0 < earlier_length < self.captures(stack):
+            return False
+        return earlier_id in (own := id_when_shorter(position, earlier_length), masked_ids(np.uint64(own)))
+
     def isel(self, positions: Mapping[str, Any]) -> "Reader":
         picked = {dim: at[positions[dim]] if dim in positions else at for dim, at in self.positions.items()}
         return replace(self, positions=picked)
@@ -79,33 +97,68 @@ class Reader:
 
 @dataclass(frozen=True)
 class Lineage:
+    """What an array's stacks are. Equal ids mean equal pixels, as long as the ``foreign`` arrays stay the same."""
+
     ids: xr.Variable  # uint64, one per stack
     captures: xr.Variable | None  # how many each stack has, 0 if it is absent; None if unknown
     origin: str  # the archive, files or foreign array that the steps start from
     steps: tuple[Step, ...] = ()
     group: str = "main"
-    reader: Reader | None = None  # only for whole stacks as they were opened
+    source: Reader | None = None  # of the opened stacks, as long as each stack here comes from one of them
+    foreign: tuple[Any, ...] = ()  # the dask arrays among its inputs that are known only by their token
 
     @property
     def is_tracked(self) -> bool:
         """Whether only fmdscale's operations lead here from a source, so each stack's id and length are known."""
         return self.captures is not None
 
+    @property
+    def reader(self) -> Reader | None:
+        """None unless the array is whole stacks as they were opened."""
+        return None if self.steps else self.source
+
+    @cached_property
+    def cells(self) -> Array:
+        """The position along ``ids.dims`` of each stack that may hold frames."""
+        if self.captures is None:
+            return np.argwhere(np.ones(self.ids.shape, bool))
+        return cells_of(self.captures, self.ids.dims)
+
+    def ids_at(self, dims: Sequence[Any], cells: Array) -> Array:
+        """One id for each cell. Where a cell has several stacks, it stands for them all."""
+        ids = rows_of(self.ids, dims, cells)
+        return np.asarray(ids.sum(axis=tuple(range(1, ids.ndim))), np.uint64)
+
     def then(self, step: Step, dims: Sequence[str], others: Sequence["Lineage"] = ()) -> "Lineage":
-        """The lineage of a result that has these stack dimensions."""
-        ids = mix(self.ids, digest(step))
+        """The lineage of an operation's result, which has these stack dimensions and these further inputs."""
+        own, cells, captures, source = self.ids.dims, self.cells, self.captures, self.source
+        ids = mix(self.ids_at(own, cells), digest(step))
         for other in others:
-            ids = mix(ids, other.ids)
-        pooled = [dim for dim in ids.dims if dim not in dims]
-        captures = self.captures
-        if pooled:
+            ids = mix(ids, other.ids_at(own, cells))
+        sizes = {dim: size for dim, size in self.ids.sizes.items() if dim in dims}
+        if len(sizes) < len(own):
             # Absent stacks count for nothing, so a pool keeps its id when the grid grows around it.
-            ids = mix((ids if captures is None else ids * (captures > 0)).sum(pooled), 0)
-            captures = None if captures is None else captures.max(pooled)
+            (cells, pools), source = unique_cells(project(cells, own, list(sizes))), None
+            np.add.at(sums := np.zeros(len(cells), np.uint64), pools, ids)
+            ids = mix(sums, 0)
+            if captures is not None:
+                np.maximum.at(longest := np.zeros(len(cells), np.int64), pools, rows_of(captures, own, self.cells))
+                captures = on_grid(sizes, list(sizes), cells, longest)
         if others:
             inputs = [{"origin": other.origin, "steps": other.steps} for other in others]
             step = step | {"with": list({digest(entry): entry for entry in inputs}.values())}
-        return replace(self, ids=ids, captures=captures, steps=(*self.steps, step), reader=None)
+        foreign = {array.name: array for lineage in (self, *others) for array in lineage.foreign}
+        table = on_grid(sizes, list(sizes), cells, ids)
+        return Lineage(table, captures, self.origin, (*self.steps, step), self.group, source, (*foreign.values(),))
+
+    def isel(self, positions: Mapping[str, Any]) -> "Lineage":
+        """The lineage of a selection of whole stacks."""
+        return replace(
+            self,
+            ids=self.ids.isel(positions, missing_dims="ignore"),
+            captures=None if self.captures is None else self.captures.isel(positions, missing_dims="ignore"),
+            source=self.source and self.source.isel(positions),
+        )
 
 
 def digest(value: Any) -> int:
@@ -126,34 +179,52 @@ def mix(ids: Any, salt: Any) -> Any:
         return mixed ^ (mixed >> np.uint64(31))
 
 
+def masked_ids(ids: Any) -> Any:
+    """Masking turns integers into floats, which are other pixels and so have other ids."""
+    return mix(ids, 1)
+
+
 def attach(array: Labelled, lineage: Lineage) -> None:
     if array.chunks is not None:
-        set_mark(array.data, "lineage", (array.dims, lineage))
+        set_mark(array.data, "lineage", (array.dims, lineage, array.data.chunks))
+
+
+def _inherited(array: Labelled) -> Lineage | None:
+    """The lineage of the marked array of which this one holds whole stacks, in any order and any chunks."""
+    if (found := rearrangement(array.data, "lineage", lambda mark: mark[2])) is None:
+        return None
+    (dims, lineage, chunks), order, picks = found
+    inside = [axis for axis, dim in enumerate(dims) if dim not in stack_dims(dims)]
+    is_whole = all(np.array_equal(picks[axis], np.arange(sum(chunks[axis]))) for axis in inside)
+    if not is_whole or tuple(dims[axis] for axis in order) != array.dims:
+        return None
+    selected: Lineage = lineage.isel({dim: picks[axis] for axis, dim in enumerate(dims) if axis not in inside})
+    attach(array, selected)
+    return selected
 
 
 def lineage_of(array: Labelled) -> Lineage:
-    """Ours if one of our operations made the array; else one that rests on its dask token."""
+    """The recorded lineage if fmdscale's operations made the array, and else one that rests on its dask token."""
     if array.chunks is not None:
-        dims, lineage = get_mark(array.data, "lineage") or (None, None)
+        dims, lineage, _ = get_mark(array.data, "lineage") or (array.dims, _inherited(array), None)
         if dims == array.dims and isinstance(lineage, Lineage):
             return lineage
     token = tokenize(array.data, array.dims)
     dims = stack_dims(array.dims)
     shape = [array.sizes[dim] for dim in dims]
-    positions = xr.Variable(dims, np.arange(np.prod(shape, dtype=int), dtype=np.uint64).reshape(shape))
-    return Lineage(mix(positions, digest(token)), None, f"array:{token}")
+    positions = np.arange(np.prod(shape, dtype=int), dtype=np.uint64).reshape(shape)
+    foreign = () if array.chunks is None else (array.data,)
+    return Lineage(xr.Variable(dims, mix(positions, digest(token))), None, f"array:{token}", foreign=foreign)
 
 
 def take(array: xr.DataArray, positions: Mapping[str, Any]) -> xr.DataArray:
-    """``isel`` that keeps the lineage."""
+    """``isel`` that keeps the lineage also when it picks captures or planes."""
     positions = {dim: at for dim, at in positions.items() if dim in array.dims}
     taken = array.isel(positions)
     if array.chunks is None or taken.data.name == array.data.name:
         return taken
-    lineage = lineage_of(array)
-    ids = lineage.ids.isel(positions, missing_dims="ignore")
-    captures = None if lineage.captures is None else lineage.captures.isel(positions, missing_dims="ignore")
-    lineage = replace(lineage, ids=ids, captures=captures, reader=lineage.reader and lineage.reader.isel(positions))
+    lineage = lineage_of(array).isel(positions)
+    captures = lineage.captures
     inside = {
         dim: np.arange(array.sizes[dim])[at] for dim, at in positions.items() if dim not in stack_dims(array.dims)
     }

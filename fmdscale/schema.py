@@ -1,7 +1,8 @@
 """The names of dimensions, and how frames are dealt into blocks."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from fmdscale.errors import InputError
@@ -9,6 +10,8 @@ from fmdscale.errors import InputError
 FOV_DIMS = ("modality", "sample", "fov")
 FRAME_DIMS = ("y", "x")
 SERIES_DIMS = ("z", "capture")  # with a frame's, the dimensions inside a stack
+FOV_FACTS = ("source", "files", "captures", "pixel_size", "pixel_aspect", "z_step", "frame_interval")  # coordinates
+STACK_DIM = "stack_name"  # takes the place of all stack dimensions in a list of stacks
 SPECTRUM_DIMS = ("frequency_y", "frequency_x")
 
 MAX_FRAME_PIXELS = 2**28
@@ -55,3 +58,15 @@ def check_frame_size(height: int, width: int, what: object) -> None:
 
 def describe_stack(labels: Mapping[Any, Any]) -> str:
     return ", ".join(f"{dim}={label}" for dim, label in labels.items()) or "the stack"
+
+
+def _stack_name(labels: Mapping[Any, Any], stack: Sequence[int]) -> str:
+    pairs = zip(labels.items(), stack, strict=True)
+    if list(labels) == [STACK_DIM] and labels[STACK_DIM] is not None:
+        return str(labels[STACK_DIM][stack[0]])
+    return describe_stack({dim: at if own is None else own[at] for (dim, own), at in pairs})
+
+
+def stack_namer(labelled: Any, dims: Iterable[Hashable]) -> Callable[[Sequence[int]], str]:
+    """A function from a stack's position along ``dims`` in a DataArray or Dataset to its labels in words."""
+    return partial(_stack_name, {dim: labelled[dim].values if dim in labelled.indexes else None for dim in dims})

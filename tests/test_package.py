@@ -18,6 +18,7 @@ LAYERS = [
     "messages",
     "progress",
     "schema",
+    "grids",
     "kernels",
     "runtime",
     "nets",

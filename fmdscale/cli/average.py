@@ -17,15 +17,15 @@ def _mention_drift(images: "xr.DataArray") -> None:
     import numpy as np
 
     from fmdscale.datasets import captures_of
-    from fmdscale.io.archive.manifest import StackNames
     from fmdscale.messages import list_briefly
     from fmdscale.ops.motion import drift
     from fmdscale.saving.collect import collect
+    from fmdscale.schema import stack_namer
 
     wanted = captures_of(images) > 1
     shifts = collect(drift(images).to_dataset(), wanted, "Measuring drift")[0]["drift"].transpose(*wanted.dims, ...)
     largest = np.nan_to_num(abs(shifts.values)).reshape(*wanted.shape, -1).max(axis=-1)
-    name_of = StackNames(wanted, tuple(map(str, wanted.dims)))
+    name_of = stack_namer(wanted, tuple(map(str, wanted.dims)))
     if lines := [
         f"{name_of(at)} drifts by {largest[at]:.1f} pixels."
         for at in map(tuple, np.argwhere(largest > _NOTICEABLE_DRIFT))

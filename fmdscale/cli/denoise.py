@@ -8,7 +8,7 @@ from fmdscale.errors import InputError
 if TYPE_CHECKING:
     import xarray as xr
 
-    from fmdscale.saving.outcome import Outcome
+    from fmdscale.saving.engine import Outcome
 
 
 def _noise_model(noise: str, dataset: "xr.Dataset", pooling: Pooling) -> "xr.Dataset":
@@ -27,13 +27,14 @@ def _noise_model(noise: str, dataset: "xr.Dataset", pooling: Pooling) -> "xr.Dat
 
 
 def _summarise_checks(outcome: "Outcome") -> None:
+    from fmdscale.datasets import without_sparse_grid
     from fmdscale.messages import list_briefly, plural
     from fmdscale.studies.self_check import concerns
 
     lines = [
         f"  {f'{source}, ' if source else ''}{stack}: {reason}"
         for tables in outcome.tables.values()
-        for stack, source, reason in concerns(tables)
+        for stack, source, reason in concerns(without_sparse_grid(tables))
     ]
     if lines:
         say(f"Worth a look, {plural(len(lines), 'stack')}:\n{list_briefly(lines)}")

@@ -41,9 +41,9 @@ def export(
         target: A .tif, .ome.tif, .ome.zarr or .zarr, or a folder that mirrors the source's files.
         variable: Which images, such as reference. By default raw, or a result's only one.
     """
-    from fmdscale.saving.formats import format_of
+    from fmdscale.saving.save import format_of
 
-    layout = format_of(target, saving.format).layout
+    layout = format_of(target, saving.format)
     with running.session():
         groups = reading.open(source, masked=False)
         chosen = {name: _chosen(dataset, variable, layout) for name, dataset in groups.items()}

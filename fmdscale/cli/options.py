@@ -81,7 +81,9 @@ class Running:
 @dataclass(frozen=True)
 class Writing:
     overwrite: bool = False
-    """Replace another job's result. Never the source, nor a folder that is not fmdscale's."""
+    """Delete what the target holds, once the new result is whole. Never the source, nor a folder of another program."""
+    replace: bool = False
+    """Write the stacks whose source has changed, in place of the stored ones."""
     skip_failed: bool = False
     """Finish the target without the stacks that fail."""
     dry_run: bool = False

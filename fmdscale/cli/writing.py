@@ -1,7 +1,7 @@
 """Saving a command's result, and saying what was done."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fmdscale.cli.display import say
 from fmdscale.cli.options import Saving
@@ -10,7 +10,7 @@ from fmdscale.errors import StoreError
 if TYPE_CHECKING:
     import xarray as xr
 
-    from fmdscale.saving.outcome import Outcome
+    from fmdscale.saving.engine import Outcome
 
 
 def report_outcome(outcome: "Outcome", target: str) -> None:
@@ -26,13 +26,14 @@ def report_outcome(outcome: "Outcome", target: str) -> None:
 def write_result(groups: Mapping[str, "xr.Dataset"], target: str, saving: Saving) -> "Outcome | None":
     """None after a dry run."""
     from fmdscale.messages import plural
-    from fmdscale.saving.save import describe_saving, save
+    from fmdscale.saving.engine import run_job
+    from fmdscale.saving.save import describe_saving, sink_for
 
-    options: dict[str, Any] = {"dtype": saving.dtype, "format": saving.format, "overwrite": saving.overwrite}
+    sink = sink_for(groups, target, saving.dtype, saving.format, saving.overwrite, saving.replace)
     if saving.dry_run:
-        print(*describe_saving(groups, target, **options), sep="\n")
+        print(*describe_saving(sink), sep="\n")
         return None
-    outcome = save(groups, target, skip_failed=saving.skip_failed, **options)
+    outcome = run_job(sink, saving.skip_failed)
     report_outcome(outcome, target)
     if saving.dtype:
         say(f"Rounded to {saving.dtype}, which clipped {plural(outcome.clipped, 'pixel')}.")

@@ -23,6 +23,7 @@ Graph = HighLevelGraph
 Mark = Literal["lineage", "gpu", "pooled"]
 
 _CLONE_SEED = "fmdscale"
+_REARRANGING = ("getitem-", "transpose-", "rechunk-merge-")  # how the names of those operations' layers begin
 
 
 # Layers and their marks
@@ -193,6 +194,72 @@ def run_on_local_scheduler(tasks: Mapping[Any, Any], keys: list[Any], finished: 
         finished(key, result)
 
     (get_scheduler() or dask.threaded.get)(tasks, keys, callbacks=[(None, None, None, after_task, None)])
+
+
+# Recognising selections
+
+
+class _Positions:
+    """Stands in for a block. It can be indexed, transposed and joined, and records where its values would come from."""
+
+    def __init__(self, order: Sequence[int], picks: Sequence[Any]) -> None:
+        self.order, self.picks = list(order), list(picks)  # the source's axes that are left, and the positions on each
+        self.shape, self.ndim = tuple(len(picks[axis]) for axis in order), len(order)
+
+    def __getitem__(self, key: Any) -> "_Positions":
+        key, picks = key if isinstance(key, tuple) else (key,), list(self.picks)
+        indices = [part for part in key if not isinstance(part, slice)]
+        if any(part is None or part is ... for part in key) or (len(indices) > 1 and any(map(np.ndim, indices))):
+            raise TypeError("not a selection along separate axes")
+        for axis, part in zip(self.order, key, strict=False):
+            picks[axis] = picks[axis][part]
+        return _Positions([axis for axis in self.order if np.ndim(picks[axis])], picks)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        first, rest = arguments[0], [*arguments[1:], *options.values()]
+        if function is np.transpose:
+            return _Positions([self.order[axis] for axis in rest[0]], self.picks)
+        if function is np.take:
+            return self[(*[slice(None)] * rest[1], np.asarray(rest[0]))]
+        if function is not np.concatenate:
+            return NotImplemented
+        picks, axis = list(first[0].picks), self.order[rest[0] if rest else 0]
+        picks[axis] = np.concatenate([part.picks[axis] for part in first])
+        return _Positions(self.order, picks)
+
+
+def rearrangement(array: Any, mark: Mark, chunks_of: Callable[[Any], Any]) -> tuple[Any, list[int], list[Any]] | None:
+    """How an array derives from one that carries the mark, if only indexing, transposing and rechunking lie between.
+
+    The tasks of one line of blocks along each axis are run on stand-ins, so nothing is read and no task is parsed.
+
+    Returns:
+        The mark's value, that array's axes in this one's order, and for each of its axes the positions that are taken.
+    """
+    name, between, attribute = array.name, {}, f"fmdscale_{mark}"
+    while not hasattr(layer := array.dask.layers.get(name), attribute):
+        if not name.startswith(_REARRANGING) or len(array.dask.dependencies.get(name, ())) != 1 or not array.size:
+            return None
+        between[name], (name,) = layer, array.dask.dependencies[name]
+    value, source = getattr(layer, attribute), TaskSource(HighLevelGraph(between, {key: set() for key in between}))
+    edges = [np.cumsum([0, *sizes]) for sizes in chunks_of(value)]
+    source.on_demand[name] = layer  # so that its keys count as dependencies
+
+    def block(index: Sequence[int]) -> _Positions:
+        tasks, given = source.take([key := (array.name, *index)], lambda key: layer_name(key) == name)
+        picks = {key: [np.arange(at[i], at[i + 1]) for at, i in zip(edges, key[1:], strict=True)] for key in given}
+        positions: _Positions = run_tasks(tasks, key, {key: _Positions(range(len(edges)), picks[key]) for key in given})
+        return positions
+
+    try:
+        first = block(corner := [0] * array.ndim)
+        picks = list(first.picks)
+        for along, (axis, count) in enumerate(zip(first.order, array.numblocks, strict=True)):
+            line = (block([*corner[:along], i, *corner[along + 1 :]]) for i in range(1, count))
+            picks[axis] = np.concatenate([picks[axis], *(other.picks[axis] for other in line)])
+    except Exception:  # a task did something else with its block
+        return None
+    return value, first.order, picks
 
 
 # Workers

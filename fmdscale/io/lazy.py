@@ -1,7 +1,9 @@
 """Dask arrays whose blocks are made on demand, with a graph that costs nothing to build."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -10,6 +12,7 @@ import xarray as xr
 from dask.base import tokenize
 
 from fmdscale.cluster.dask_internals import on_demand_array
+from fmdscale.grids import fill_value as fill_value
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import Lineage, Reader, attach, hex_digest
 from fmdscale.lineage import Loader as Loader
@@ -25,51 +28,31 @@ def is_absent(block: Array) -> bool:
     return block.size > 0 and not any(block.strides) and block.dtype.kind == "f" and bool(np.isnan(block.flat[0]))
 
 
-def fill_value(dtype: Any) -> Any:
-    return {"f": np.nan, "O": "", "U": "", "T": "", "M": "NaT", "m": "NaT"}.get(np.dtype(dtype).kind, 0)
-
-
 def masked_dtype(dtype: Any) -> np.dtype[Any]:
     """The smallest float that holds every value."""
     return np.promote_types(dtype, np.float32)
 
 
-class _Block:
-    """One block's instructions. A class, since dask would look inside a tuple for tasks."""
-
-    def __init__(self, loader: Loader | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self.loader, self.shape, self.dtype = loader, shape, dtype
-
-    def __call__(self) -> Array:
-        if self.loader is None:
-            return absent(self.shape, self.dtype)
-        frames = self.loader()
-        if frames.size == np.prod(self.shape):
-            return np.asarray(frames, self.dtype).reshape(self.shape)
-        block = np.full(self.shape, fill_value(self.dtype), self.dtype)
-        block[..., : frames.shape[-3], :, :] = frames
-        return block
+def _padded(load: Loader, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """A block of this shape, of which the stack may end before the last captures."""
+    frames = load()
+    if frames.size == math.prod(shape):
+        return np.asarray(frames, dtype).reshape(shape)
+    block = np.full(shape, fill_value(dtype), dtype)
+    block[..., : frames.shape[-3], :, :] = frames
+    return block
 
 
-class _Blocks:
-    """Gives the loader of the block at any slices."""
-
-    def __init__(self, dtype: np.dtype[Any], lineage: Lineage, dims: tuple[str, ...], describe: Any) -> None:
-        self.dtype, self.dims, self.describe = dtype, dims, describe
-        assert lineage.captures is not None
-        self.stack_dims, self.captures = lineage.captures.dims, lineage.captures.values
-
-    def __call__(self, slices: tuple[slice, ...]) -> _Block:
-        region = dict(zip(self.dims, slices, strict=True))
-        shape = tuple(part.stop - part.start for part in region.values())
-        stack = tuple(region[str(dim)].start for dim in self.stack_dims)
-        span = region.get("capture", slice(0, 1))
-        stop = min(span.stop, int(self.captures[stack]))
-        if stop <= span.start:
-            return _Block(None, shape, self.dtype)
-        if "capture" in region:
-            region["capture"] = slice(span.start, stop)
-        return _Block(self.describe(stack, region), shape, self.dtype)
+def _block_loader(reader: Reader, dims: tuple[str, ...], slices: tuple[slice, ...]) -> Loader:
+    region = dict(zip(dims, slices, strict=True))
+    shape = tuple(part.stop - part.start for part in slices)
+    stack = tuple(region[dim].start for dim in reader.positions)
+    span = region.get("capture", slice(0, 1))
+    if (stop := min(span.stop, int(reader.lengths[stack]))) <= span.start:
+        return partial(absent, shape, reader.dtype)
+    if "capture" in region:
+        region["capture"] = slice(span.start, stop)
+    return partial(_padded, reader.describe(stack, region), shape, reader.dtype)
 
 
 def lazy_images(
@@ -79,14 +62,15 @@ def lazy_images(
     lineage: Lineage,
     describe: Callable[[tuple[int, ...], Region], Loader],
 ) -> xr.Variable:
-    """``describe(stack, region)`` gives a loader for any range of the frames that a stack has."""
-    dims, dtype = tuple(sizes), np.dtype(dtype)
+    """A source's images. ``describe(stack, region)`` gives a loader for any range of the frames that a stack has."""
+    assert lineage.captures is not None
+    dims, dtype, ids = tuple(sizes), np.dtype(dtype), lineage.ids.data
     chunks = da.core.normalize_chunks(tuple(block[dim] for dim in dims), tuple(sizes.values()))
     # The ids are in the name, or a cluster would serve stale blocks of a store that was rewritten.
-    name = f"read-{hex_digest([tokenize(lineage.ids.values), sizes, block, dtype.str, lineage.origin])}"
-    images = xr.Variable(dims, on_demand_array(name, chunks, dtype, _Blocks(dtype, lineage, dims, describe)))
-    assert lineage.captures is not None
-    positions = {str(dim): np.arange(size) for dim, size in lineage.captures.sizes.items()}
-    reader = Reader(describe, lineage.captures.data, sizes.get("z", 1), (sizes["y"], sizes["x"]), dtype, positions)
-    attach(images, replace(lineage, reader=reader))
+    name = f"read-{hex_digest([tokenize(ids), sizes, block, dtype.str, lineage.origin])}"
+    positions = {str(dim): np.arange(size) for dim, size in lineage.ids.sizes.items()}
+    frame = sizes["y"], sizes["x"]
+    reader = Reader(describe, ids, lineage.captures.data, sizes.get("z", 1), frame, dtype, positions)
+    images = xr.Variable(dims, on_demand_array(name, chunks, dtype, partial(_block_loader, reader, dims)))
+    attach(images, replace(lineage, source=reader))
     return images

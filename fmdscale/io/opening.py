@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import xarray as xr
 
 from fmdscale.errors import InputError, StoreError
-from fmdscale.io.archive.manifest import CLAIM, Manifest, read_manifest
+from fmdscale.io.archive.manifest import CLAIM, MANIFEST, Manifest, is_being_made, read_manifest
 from fmdscale.io.archive.reader import open_store
 from fmdscale.io.arrays import with_our_names
 from fmdscale.io.sources.datasets import open_catalogue
@@ -23,9 +23,15 @@ def is_store(location: Location) -> bool:
 
 
 def finished_manifest(root: Location) -> Manifest:
-    if (manifest := read_manifest(root)) is None:
+    """A store's manifest, or an error that says why it has none."""
+    if (manifest := read_manifest(root)) is not None:
+        return manifest
+    if is_being_made(root):
         raise StoreError(f"{root} is unfinished. Run the job that writes it again: it resumes.")
-    return manifest
+    raise StoreError(
+        f"{root} lacks its manifest, {MANIFEST}. Restore that file. Failing that, run the job that wrote the store "
+        "again, which keeps every shard or stops; or copy the pixels out with xarray.open_zarr."
+    )
 
 
 def open_groups(

@@ -10,7 +10,7 @@ from fmdscale.datasets import captures_of
 from fmdscale.errors import InputError
 from fmdscale.io.storage.location import Location, Source
 from fmdscale.kernels.transforms import BLOCK
-from fmdscale.saving.targets import refuse_own_source
+from fmdscale.saving.guards import refuse_own_source
 from fmdscale.schema import SPECTRUM_DIMS, describe_stack
 
 _FORMAT = "fmdscale noise model 1"

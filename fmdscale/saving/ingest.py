@@ -1,6 +1,5 @@
 """Image files into an archive."""
 
-import numpy as np
 import xarray as xr
 
 from fmdscale.datasets import describe_groups
@@ -12,20 +11,17 @@ from fmdscale.io.sources.datasets import open_catalogue
 from fmdscale.io.sources.discovery import discover
 from fmdscale.io.storage.location import Location, Source
 from fmdscale.progress import note
-from fmdscale.saving.archive.store_writer import write_store
-from fmdscale.saving.formats import Format, format_by_suffix
-from fmdscale.saving.outcome import Outcome
-from fmdscale.schema import FOV_DIMS
+from fmdscale.saving.archive.matching import fov_table, has_sources
+from fmdscale.saving.engine import Outcome
+from fmdscale.saving.save import format_by_suffix, save
 
 
 def _known_fovs(archive: Location) -> KnownFovs:
     manifest = read_manifest(archive) if is_store(archive) else None
     known: dict[tuple[str, str, str], int] = {}
     for group in manifest.groups.values() if manifest else ():
-        if "source" in group.tables.coords and group.tables["source"].dims == FOV_DIMS:
-            sources = group.tables["source"].values
-            modality, sample, fov = (group.tables[dim].values for dim in FOV_DIMS)
-            known |= {(modality[i], sample[j], sources[i, j, k]): int(fov[k]) for i, j, k in np.argwhere(sources != "")}
+        if has_sources(group.tables):
+            known |= {(*labels[:2], source): labels[2] for labels, source, _ in fov_table(group.tables).values()}
     return known
 
 
@@ -34,7 +30,7 @@ def find_stacks(
 ) -> dict[str, xr.Dataset]:
     """The source's datasets, with FOVs numbered as the archive has them, or after its last."""
     root = Location.of(source)
-    if format_by_suffix(archive) != Format("archive"):
+    if format_by_suffix(archive) != "archive":
         raise InputError(f"An archive's name ends in .zarr (and not .ome.zarr), unlike {archive}.")
     if is_store(root):
         groups, skipped = open_groups(source, masked=False, pattern=pattern, axes=axes), []
@@ -61,8 +57,9 @@ def ingest(
 
     Args:
         pattern, axes: As for `open_archive`.
-        replace: Take in the stacks whose files have changed. Else they are left, and named in an error.
+        replace: Take in the stacks whose files have changed, in place of the stored ones. Without it those
+            stay, and are named in an error.
         overwrite, skip_failed: As for `save`.
     """
-    target = Location.of(archive)
-    return write_store(find_stacks(source, target, pattern, axes, overwrite), target, overwrite, replace, skip_failed)
+    groups = find_stacks(source, Location.of(archive), pattern, axes, overwrite)
+    return save(groups, archive, overwrite=overwrite, replace=replace, skip_failed=skip_failed)

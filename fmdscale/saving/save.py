@@ -1,20 +1,56 @@
 """Writing a result."""
 
+import math
+import os
+import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import xarray as xr
 
 from fmdscale.errors import InputError
 from fmdscale.io.storage.location import Location, Source
 from fmdscale.lineage import lineage_of
+from fmdscale.messages import readable_bytes
 from fmdscale.ops.images import labelled
-from fmdscale.ops.rounding import integer_type, total_clipped, with_integers
-from fmdscale.saving.files.export import Export
-from fmdscale.saving.formats import format_of
-from fmdscale.saving.outcome import Outcome
+from fmdscale.ops.rounding import integer_type
+from fmdscale.saving.engine import Outcome, Sink, describe_job, run_job
+from fmdscale.saving.guards import refuse_own_source
+from fmdscale.schema import FOV_FACTS
 
+Format = Literal["archive", "ome.zarr", "file", "mirror", "fmd"]
 Result = xr.DataArray | xr.Dataset
+
+_FOLDER_FORMATS = ("tif", "ome.tif", "fmd")
+_PROCESS_BYTES = 400e6  # Python, the libraries and the compiled kernels
+_TILE_BYTES_PER_PIXEL = 48
+_LARGEST_TILE = 2300**2
+
+
+def format_by_suffix(target: Location) -> Format | None:
+    name = target.name.lower()
+    if name.endswith(".zarr"):
+        return "ome.zarr" if name.endswith(".ome.zarr") else "archive"
+    return "file" if name.endswith((".tif", ".tiff")) else None
+
+
+def format_of(target: Source, folder_format: str | None) -> Format:
+    """The format that a target's name asks for."""
+    location = Location.of(target)
+    if found := format_by_suffix(location):
+        if folder_format is not None:
+            raise InputError(f"The suffix of {location} gives its format. `format` (--format) is for a folder.")
+        return found
+    if folder_format not in (None, *_FOLDER_FORMATS):
+        raise InputError(f"Unknown folder format {folder_format!r}. Choose from: {', '.join(_FOLDER_FORMATS)}.")
+    is_folder = folder_format or str(target).endswith(("/", os.sep)) or os.path.isdir(location.url)
+    if not is_folder and (suffix := re.search(r"\.[A-Za-z]\w{0,3}$", location.name)):
+        raise InputError(
+            f"{location}: fmdscale does not write {suffix[0]}. "
+            "End the name in .tif, .ome.tif, .ome.zarr or .zarr, or in / for a folder."
+        )
+    return "fmd" if folder_format == "fmd" else "mirror"
 
 
 def as_groups(result: Result | Mapping[str, Result]) -> dict[str, xr.Dataset]:
@@ -29,28 +65,52 @@ def as_groups(result: Result | Mapping[str, Result]) -> dict[str, xr.Dataset]:
     return {"main" if first.chunks is None else lineage_of(first).group: result}
 
 
-def _rounded(groups: dict[str, xr.Dataset], dtype: Any) -> dict[str, xr.Dataset]:
-    return groups if dtype is None else {name: with_integers(dataset, dtype) for name, dataset in groups.items()}
+def _with_facts_loaded(dataset: xr.Dataset) -> xr.Dataset:
+    """``.chunk`` makes coordinates lazy too, but planning needs each FOV's source."""
+    facts = [name for name in FOV_FACTS if name in dataset.coords and dataset[name].chunks is not None]
+    return dataset.assign_coords({name: dataset[name].variable.compute() for name in facts}) if facts else dataset
 
 
-def describe_saving(
+def sink_for(
     result: Result | Mapping[str, Result],
     target: Source,
-    *,
     dtype: Any = None,
     format: str | None = None,
     overwrite: bool = False,
-) -> Iterator[str]:
-    """What `save` would do, or the error that it would raise before any work. Writes nothing."""
-    from fmdscale.saving.dry_run import describe_memory, describe_work
+    replace: bool = False,
+) -> Sink:
+    """The sink that writes a result to a target. Only that one is imported, so that a small job starts fast."""
+    groups = {name: _with_facts_loaded(dataset) for name, dataset in as_groups(result).items()}
+    location, kind = Location.of(target), format_of(target, format)
+    location.require_writable()
+    refuse_own_source(groups.values(), location)
+    sink: Any
+    if kind == "archive":
+        from fmdscale.saving.archive.sink import ArchiveSink as sink
+    elif kind == "file":
+        from fmdscale.saving.files.single_file import SingleFile as sink
+    elif kind == "ome.zarr":
+        from fmdscale.saving.files.ome_zarr_images import OmeZarr as sink
+    elif kind == "fmd":
+        from fmdscale.saving.files.fmd_layout import FmdFolder as sink
+    else:
+        from fmdscale.saving.files.mirror import Mirror
 
-    groups, location, kind = as_groups(result), Location.of(target), format_of(target, format)
-    dtype = None if dtype is None else integer_type(dtype)
-    if kind.layout == "archive":
-        yield from describe_work(_rounded(groups, dtype), location, overwrite)
-        return
-    yield from Export(groups, location, kind, dtype, overwrite).describe()
-    yield describe_memory(groups)
+        sink = partial(Mirror, format)
+    made: Sink = sink(groups, location, None if dtype is None else integer_type(dtype), overwrite, replace)
+    return made
+
+
+def describe_saving(sink: Sink) -> Iterator[str]:
+    """What `save` would do, or the error that it would raise before any work. Writes nothing."""
+    yield from describe_job(sink)
+    needs = [0]
+    for stacks in sink.variables:  # a chunk as read, its result and its encoding, and a denoiser's work on one tile
+        chunk, frame = stacks.arrays[0].data.chunksize, stacks.sizes["y"] * stacks.sizes["x"]
+        tile = _TILE_BYTES_PER_PIXEL * min(frame, _LARGEST_TILE)
+        needs.append(3 * max(stacks.labelled.dtype.itemsize, 4) * math.prod(chunk) + tile)
+    process, thread = map(readable_bytes, (_PROCESS_BYTES, max(needs)))
+    yield f"Memory for each worker: {process}, and {thread} for each of its threads."
 
 
 def save(
@@ -60,6 +120,7 @@ def save(
     dtype: Any = None,
     format: str | None = None,
     overwrite: bool = False,
+    replace: bool = False,
     skip_failed: bool = False,
 ) -> Outcome:
     """Compute a result and write it, on the current dask scheduler. The same call again resumes.
@@ -71,15 +132,10 @@ def save(
         dtype: Round to this integer type. The outcome's ``clipped`` counts the pixels outside its range,
             and NaN is an error.
         format: What a folder holds: ``"tif"``, ``"ome.tif"``, or ``"fmd"`` for the FMD data set's layout.
-        overwrite: Replace what another job left there. Never the source, nor a folder that is not ours.
+        overwrite: Delete what the target holds, once the new result is whole. Never the source, nor a folder that
+            is not ours.
+        replace: Write the stacks whose source has changed, in place of their stored results. Without it those
+            results stay, and are named in an error.
         skip_failed: Finish the target without the stacks that fail, rather than leave it unfinished.
     """
-    groups, location, kind = as_groups(result), Location.of(target), format_of(target, format)
-    dtype = None if dtype is None else integer_type(dtype)
-    if kind.layout != "archive":
-        return Export(groups, location, kind, dtype, overwrite).write(skip_failed)
-    from fmdscale.saving.archive.store_writer import write_store  # it imports zarr, which a TIFF need not wait for
-
-    outcome = write_store(_rounded(groups, dtype), location, overwrite, skip_failed=skip_failed)
-    outcome.clipped = 0 if dtype is None else sum(map(total_clipped, outcome.tables.values()))
-    return outcome
+    return run_job(sink_for(result, target, dtype, format, overwrite, replace), skip_failed)

@@ -37,7 +37,7 @@ def verify(store: Source) -> list[Damage]:
     if not is_store(root):
         raise InputError(f"{root} {'is not an fmdscale store' if root.exists() else 'does not exist'}.")
     manifest = finished_manifest(root)
-    progress = Progress("Verifying shards", sum(1 for images in manifest.images for _ in images.places()))
+    progress = Progress("Verifying shards", sum(1 for images in manifest.images for _ in images.blocks()))
     damage = [Damage("no stack", name, "stray") for name in manifest.strays(root.files() if root.can_list else ())]
 
     def done(call: Call, problem: Any) -> None:

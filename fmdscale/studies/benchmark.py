@@ -108,7 +108,7 @@ def _run(scores: xr.DataArray, wanted: xr.DataArray, checkpoint: Checkpoint, wha
     ids = lineage_of(scores).ids.transpose(*wanted.dims).values
 
     def keep(stack: tuple[int, ...], values: dict[str, Array]) -> None:
-        frames = values["scores"][stack].reshape(-1, len(SCORES))
+        frames = values["scores"].reshape(-1, len(SCORES))
         frames = frames[~np.isnan(frames[:, 0])]
         checkpoint.add(int(ids[stack]), [len(frames), *(frames.sum(axis=0) / max(len(frames), 1)).tolist()])
 

@@ -8,10 +8,9 @@ import numpy as np
 import xarray as xr
 
 from fmdscale.datasets import sources_of
-from fmdscale.io.archive.manifest import StackNames
 from fmdscale.ops.checking import check_denoised
 from fmdscale.ops.denoising import denoise
-from fmdscale.schema import SERIES_DIMS
+from fmdscale.schema import SERIES_DIMS, stack_namer
 
 _MOST_SHIFT = 0.005
 _LEAST_REMOVED, _MOST_REMOVED = 0.1, 1.3  # of the noise's variance
@@ -54,7 +53,7 @@ def concerns(result: xr.Dataset) -> Iterator[Concern]:
     shifts, ratios = largest.values, median.transpose(*largest.dims).values
     notes = result.variables.get("note", xr.Variable((), ""))
     notes = notes.isel(dict.fromkeys(inside, 0), missing_dims="ignore").set_dims(largest.sizes)
-    name_of, sources = StackNames(largest, tuple(map(str, largest.dims))), sources_of(result, largest.sizes)
+    name_of, sources = stack_namer(largest, tuple(map(str, largest.dims))), sources_of(result, largest.sizes)
     fine = (shifts <= _MOST_SHIFT) & (ratios >= _LEAST_REMOVED) & (ratios <= _MOST_REMOVED)
     for at in map(tuple, np.argwhere(~fine & ~np.isnan(shifts))):
         yield Concern(name_of(at), sources[at], _reason(shifts[at], ratios[at], notes.values[at]))

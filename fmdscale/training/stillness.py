@@ -5,13 +5,13 @@ import xarray as xr
 
 from fmdscale.datasets import captures_of
 from fmdscale.errors import StoreError
-from fmdscale.io.archive.manifest import StackNames
 from fmdscale.kernels.estimators.stack import MOVING
 from fmdscale.messages import failure_lines, list_briefly
 from fmdscale.ops.motion import drift
 from fmdscale.ops.noise import estimate_noise
 from fmdscale.progress import note
 from fmdscale.saving.collect import collect
+from fmdscale.schema import stack_namer
 
 # Under heavy noise, even this much drift hardly shows as motion.
 MOST_DRIFT = 1.0  # pixels
@@ -27,7 +27,7 @@ def still_stacks(images: xr.DataArray) -> tuple[xr.DataArray, xr.Dataset]:
     far = (abs(found["drift"]) > MOST_DRIFT).any([dim for dim in shifts.dims if dim not in counts.dims])
     moving = (found["motion"] > MOVING) | far
     still = (found["estimator"] == "stack") & ~moving
-    name_of = StackNames(counts, tuple(map(str, counts.dims)))
+    name_of = stack_namer(counts, tuple(map(str, counts.dims)))
     for stack in map(tuple, np.argwhere(((counts > 0) & ~still).values)):
         reason = "it moves" if moving.values[stack] else found["note"].values[stack] or "it lacks two distinct captures"
         note(f"Left out {name_of(stack)}: {reason}, so it has no ground truth.")

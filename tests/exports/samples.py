@@ -67,19 +67,3 @@ def read_record(path):
 def visible_files(folder):
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     return sorted(path.as_posix() for path in paths if not path.parts[0].startswith(".fmdscale"))
-
-
-def faulty(images, flag, log):
-    """Blocks that begin with -1 fail while the flag file exists. The others are counted in the log."""
-    flag, log = str(flag), str(log)
-
-    def load(block):
-        import os
-
-        if block.flat[0] == -1 and os.path.exists(flag):
-            raise OSError("the disk hiccupped")
-        with open(log, "a") as file:
-            file.write(".")
-        return block
-
-    return images.copy(data=images.data.map_blocks(load, meta=np.empty((0,) * images.ndim, images.dtype)))

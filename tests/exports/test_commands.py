@@ -70,7 +70,7 @@ def test_a_dry_run_counts_what_is_left_and_writes_nothing(tmp_path, cli):
         write_movie(tmp_path / f"in/{n}.tif", pixels(2, 5, 6))
     cli("export", tmp_path / "in", tmp_path / "out", "--select", "fov=1")
     to_do, finished, memory = cli("export", tmp_path / "in", tmp_path / "out", "--dry-run").out.splitlines()
-    assert (to_do, finished) == ("To do: 2 stacks in 2 tasks, 240 B before compression.", "Finished already: 1 task.")
+    assert (to_do, finished) == ("To do: 2 stacks in 2 tasks, 240 B before compression.", "Finished already: 1 block.")
     assert memory.startswith("Memory for each worker")
     assert visible_files(tmp_path / "out") == ["1.tif"]
 

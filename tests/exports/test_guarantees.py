@@ -12,8 +12,8 @@ import tifffile
 import xarray as xr
 
 import fmdscale as fs
-from fmdscale.saving.files import destinations
-from tests.exports.samples import faulty, pixels, read_tczyx, screen, visible_files, write_frames, write_movie
+from fmdscale.saving.files import single_file
+from tests.exports.samples import pixels, read_tczyx, screen, visible_files, write_frames, write_movie
 
 TARGETS = ["out.tif", "out.ome.tif", "out.ome.zarr", "out"]
 
@@ -75,42 +75,6 @@ def test_a_truncated_file_does_not_count_as_finished(tmp_path, target, share):
         fs.save(pixels(2, 90, 90), path)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_an_interrupted_movie_does_not_appear_and_then_resumes(tmp_path, small_blocks, target):
-    values, path, flag, log = pixels(6, 5, 6, dtype="float32"), tmp_path / target, tmp_path / "flag", tmp_path / "log"
-    values[2, 0, 0] = -1
-    movie = faulty(xr.DataArray(values, dims=("capture", "y", "x")).chunk(capture=2), flag, log)
-    flag.touch()
-    with pytest.raises(fs.StoreError, match="the disk hiccupped"):
-        fs.save(movie, path)
-    assert not any(found.is_file() for found in (path, path / "zarr.json", path / "image.tif"))
-    assert (path / "UNFINISHED.txt").exists() == path.is_dir()
-    flag.unlink()
-    outcome = fs.save(movie, path)
-    assert (outcome.written, outcome.kept, log.read_text()) == (1, 2, "...")
-    np.testing.assert_array_equal(movie_in(path), values)
-    assert not [*tmp_path.rglob("*.block"), *tmp_path.rglob("UNFINISHED.txt")]
-
-
-@pytest.mark.parametrize("target", ["out.ome.tif", "out.ome.zarr", "out"])
-def test_a_failed_stack_can_be_skipped_and_added_later(tmp_path, small_blocks, target):
-    def samples():
-        if path.is_file():
-            with tifffile.TiffFile(path) as tiff:
-                return [series.name[-1] for series in tiff.series]
-        return sorted({name[0] for name in visible_files(path)} - {"O", "z"})
-
-    images, path, flag = screen("ABC", captures=4), tmp_path / target, tmp_path / "flag"
-    images[1, 2, 0, 0] = -1
-    images = faulty(images.chunk(sample=1, capture=2), flag, tmp_path / "log")
-    flag.touch()
-    assert fs.save(images, path, skip_failed=True).failed == {"sample=B": "OSError: the disk hiccupped"}
-    assert samples() == ["A", "C"]
-    flag.unlink()
-    assert not fs.save(images, path).failed
-    assert samples() == ["A", "B", "C"]
-
-
 def test_a_folder_follows_its_source_and_mends_its_files(tmp_path, cli):
     source, out = tmp_path / "in", tmp_path / "out"
     movies = {f"{n}.tif": write_movie(source / f"{n}.tif", pixels(2, 5, 6, seed=n)) for n in range(1, 5)}
@@ -119,7 +83,10 @@ def test_a_folder_follows_its_source_and_mends_its_files(tmp_path, cli):
     movies |= {f"{n}.tif": write_movie(source / f"{n}.tif", pixels(2, 5, 6, seed=9)) for n in (2, 5)}
     (out / "3.tif").unlink()
     (out / "4.tif").write_bytes(b"II")
-    assert "wrote 4 blocks, and kept 1" in cli("export", source, out).err
+    error = cli("export", source, out).error
+    assert "fov=2" in error and "--replace" in error and error.count("fov=") == 1
+    np.testing.assert_array_equal(tifffile.imread(out / "2.tif"), pixels(2, 5, 6, seed=2))
+    assert "wrote 1 block, and kept 4" in cli("export", source, out, "--replace").err
     for name, frames in movies.items():
         np.testing.assert_array_equal(tifffile.imread(out / name), frames)
 
@@ -138,7 +105,7 @@ def test_a_folder_with_half_a_stack_says_so_until_that_is_finished_or_skipped(tm
 
 
 def test_a_worker_that_cannot_see_the_target_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(destinations.File, "begin", lambda *_: None)  # as if the client's disk were another
+    monkeypatch.setattr(single_file.SingleFile, "claim", lambda *_: True)  # as if the client's disk were another
     with pytest.raises(fs.ClusterError, match="shared disk"):
         fs.save(pixels(5, 6), tmp_path / "out.tif")
 

@@ -14,17 +14,17 @@ def two_frame_shards(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def _ingested(tmp_path_factory):
+def _recorded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ingested")
     stacks = write_ragged(folder / "files")
-    fs.ingest(folder / "files", folder / "archive.zarr")
     return folder, stacks
 
 
 @pytest.fixture
-def lab(_ingested, tmp_path):
+def lab(_recorded, tmp_path):
     """A ragged folder of images and its archive, both the test's own, and a place for a result."""
-    folder, stacks = _ingested
+    folder, stacks = _recorded
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     paths = {name: tmp_path / f"{name}.zarr" for name in ("archive", "result")}
+    fs.ingest(tmp_path / "files", paths["archive"])
     return SimpleNamespace(files=tmp_path / "files", stacks=dict(stacks), **paths)

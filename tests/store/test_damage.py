@@ -87,7 +87,7 @@ def test_verify_refuses_a_plain_folder(lab, cli):
 def test_harm_anywhere_in_a_shard_is_found(tmp_path_factory, share, truncate):
     path = tmp_path_factory.getbasetemp() / "shard"
     shard = Shard(Location.of(path), (1, 3), FRAME, np.dtype(np.uint8), 7, "the stack")
-    data = b"".join(shard.encode(frames(0)[None], {})[0])
+    data = b"".join(shard.encode(frames(0)[None], {}))
     at = int(share * len(data))
     path.write_bytes(data[:at] if truncate else data)
     if not truncate:

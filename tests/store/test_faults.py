@@ -14,7 +14,7 @@ import xarray as xr
 
 import fmdscale as fs
 from fmdscale.io.storage.local import LocalPath
-from fmdscale.saving.archive import store_run
+from fmdscale.saving.archive.sink import ArchiveSink
 from tests.store.samples import Camera, assert_holds, contents, flip_bit, frames, plain, shards, versions, write_stack
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")
@@ -86,11 +86,11 @@ def test_growth_can_die_before_any_one_of_its_writes(lab, monkeypatch, tmp_path)
     lab.stacks["A", 3] = write_stack(lab.files, "A", 3, frames(7))
     write, budget = LocalPath.write, 0
 
-    def mortal_write(location, *arguments):
+    def mortal_write(location, *arguments, **options):
         nonlocal budget
         if (budget := budget - 1) < 0:
             raise Death
-        write(location, *arguments)
+        write(location, *arguments, **options)
 
     def grow(store, writes):
         nonlocal budget
@@ -159,13 +159,13 @@ def test_a_full_disk_stops_the_run_and_leaves_no_part_of_a_shard(lab, cli, monke
 
 
 def test_a_run_that_another_overtakes_while_planning_keeps_both_their_stacks(tmp_path, monkeypatch):
-    store, turn = tmp_path / "a.zarr", store_run.StoreRun.turn
+    store, claim = tmp_path / "a.zarr", ArchiveSink.claim
 
-    def overtaken(run, origin):
+    def overtaken(sink):
         monkeypatch.undo()
         fs.save(Camera().images({("C", 1): 3}), store)
-        return turn(run, origin)
+        return claim(sink)
 
-    monkeypatch.setattr(store_run.StoreRun, "turn", overtaken)
+    monkeypatch.setattr(ArchiveSink, "claim", overtaken)
     fs.save(Camera().images({("B", 1): 3}), store)
     np.testing.assert_array_equal(plain(store).raw.squeeze(), [Camera.pixels(sample, 1, 3) for sample in "CB"])

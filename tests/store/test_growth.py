@@ -180,8 +180,8 @@ def test_a_dry_run_counts_what_is_left_and_writes_nothing(lab, cli):
     write_stack(lab.files, "C", 1, frames(7, captures=8))
     write_stack(lab.files, "B", 2, frames(8))
     printed = cli("ingest", lab.files, lab.archive, "--dry-run").out
-    assert "1 stack in 2 tasks, 2.56 kB" in printed
-    assert "Finished already: 2 tasks" in printed
+    assert "1 stack in 1 task, 2.56 kB" in printed
+    assert "Finished already: 2 blocks" in printed
     assert "Changed at the source: modality=Confocal, sample=B, fov=2" in printed
     assert contents(lab.archive) == before
 

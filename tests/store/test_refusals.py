@@ -9,7 +9,7 @@ import xarray as xr
 
 import fmdscale as fs
 from fmdscale.io.storage.location import Location
-from fmdscale.saving import targets
+from fmdscale.saving import guards
 from fmdscale.saving.archive.claims import claim_empty
 from tests.store.samples import NOISE, Camera, assert_holds, contents, plain, shards
 
@@ -61,7 +61,7 @@ def test_another_job_is_refused_unless_it_overwrites(lab, monkeypatch):
     for other in (fs.denoise(raw, noise=(2, 2)), fs.denoise(raw, noise=NOISE, profile="fast"), raw, first + 1):
         with pytest.raises(fs.StoreError, match=r"another job.*--overwrite"):
             fs.save(other, lab.result)
-    monkeypatch.setattr(targets, "__version__", "99")
+    monkeypatch.setattr(guards, "__version__", "99")
     with pytest.raises(fs.StoreError, match="another job"):
         fs.save(first, lab.result)
     assert contents(lab.result) == before

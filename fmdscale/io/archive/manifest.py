@@ -4,7 +4,7 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,18 +12,20 @@ import numpy as np
 import xarray as xr
 
 from fmdscale.errors import StoreError
+from fmdscale.grids import SparseArray, fill_value, is_sparse, plain_value
 from fmdscale.io.archive.shard import Shard
 from fmdscale.io.storage.location import Location
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import Lineage, digest
-from fmdscale.schema import SERIES_DIMS, describe_stack, stack_dims
+from fmdscale.schema import SERIES_DIMS, stack_dims, stack_namer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest. A store without sparse tables is written as version 1
 OWN_FOLDER = ".fmdscale"
 MANIFEST = f"{OWN_FOLDER}/manifest.zip"
 CLAIM = f"{OWN_FOLDER}/job.json"
 DAMAGE_LIST = f"{OWN_FOLDER}/damaged.txt"
-TURN = f"{OWN_FOLDER}/turn"
+FENCING_TOKEN = f"{OWN_FOLDER}/turn"
+STAGING = f"{OWN_FOLDER}/next"  # shards that will replace stored ones, and at last the manifest that lists them
 
 
 @dataclass
@@ -36,6 +38,7 @@ class StoredImages:
     dtype: np.dtype[Any]
     lineage: Lineage
     attrs: dict[str, Any] = field(default_factory=dict)
+    provenance: dict[str, xr.Variable] = field(default_factory=dict)  # uint64 for each stack: where it came from
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -43,34 +46,29 @@ class StoredImages:
         return stack_dims(self.sizes)
 
     @property
-    def ids(self) -> Array:
-        return self.lineage.ids.values
-
-    @property
-    def captures(self) -> Array:
+    def captures(self) -> Any:
         assert self.lineage.captures is not None
-        return self.lineage.captures.values
+        return self.lineage.captures.data
 
-    def _cell(self, starts: dict[str, int]) -> list[int]:
-        return [starts[dim] // self.block[dim] for dim in SERIES_DIMS if dim in self.block]
+    def _index(self, starts: Sequence[int]) -> list[int]:
+        return [at // self.block[dim] for dim, at in zip(SERIES_DIMS, starts, strict=True) if dim in self.block]
 
-    def key(self, stack: tuple[int, ...], starts: dict[str, int]) -> str:
-        """The path, in the store, of the shard whose planes and captures begin at ``starts``."""
-        return "/".join(map(str, (self.path, "c", *stack, *self._cell(starts), 0, 0)))
+    def key(self, stack: Sequence[int], starts: Sequence[int]) -> str:
+        """The path, in the store, of the shard that starts at this plane and capture."""
+        return "/".join(map(str, (self.path, "c", *stack, *self._index(starts), 0, 0)))
 
-    def shard(self, root: Location, stack: tuple[int, ...], starts: dict[str, int], name: str) -> Shard:
+    def shard(self, root: Location, stack: tuple[int, ...], starts: Sequence[int], name: str) -> Shard:
         block = self.block
         slots = block.get("z", 1), block.get("capture", 1)
-        stamp = digest([int(self.ids[stack]), self._cell(starts), slots, self.dtype.name])
-        return Shard(root / self.key(stack, starts), slots, (block["y"], block["x"]), self.dtype, stamp, name)
+        block_id = digest([int(self.lineage.ids.data[stack]), self._index(starts), slots, self.dtype.name])
+        return Shard(root / self.key(stack, starts), slots, (block["y"], block["x"]), self.dtype, block_id, name)
 
-    def places(self) -> Iterator[tuple[tuple[int, ...], dict[str, int]]]:
-        """The stack and the starts of every shard that must be there."""
-        for position in np.argwhere(self.captures > 0):
-            stack = tuple(position.tolist())
+    def blocks(self) -> Iterator[tuple[tuple[int, ...], tuple[int, int]]]:
+        """The stack, first plane and first capture of every shard that must be there."""
+        for stack in map(tuple, self.lineage.cells.tolist()):
             for z in range(0, self.sizes.get("z", 1), self.block.get("z", 1)):
                 for capture in range(0, int(self.captures[stack]), self.block.get("capture", 1)):
-                    yield stack, {"z": z, "capture": capture}
+                    yield stack, (z, capture)
 
 
 @dataclass
@@ -91,47 +89,46 @@ class Manifest:
     def images(self) -> list[StoredImages]:
         return [images for group in self.groups.values() for images in group.images.values()]
 
+    @property
+    def format(self) -> int:
+        tables = [table for group in self.groups.values() for table in group.tables.variables.values()]
+        tables += [ids for group in self.groups.values() for ids in group.pool_ids.values()]
+        tables += [own for images in self.images for own in (images.lineage.ids, *images.provenance.values())]
+        return 2 if any(map(is_sparse, tables)) else 1
+
+    def shard_keys(self) -> set[str]:
+        return {images.key(*block) for images in self.images for block in images.blocks()}
+
     def shards(self, root: Location) -> Iterator[Shard]:
         for group in self.groups.values():
             for images in group.images.values():
-                name_of = StackNames(group.tables, images.dims)
-                yield from (images.shard(root, stack, starts, name_of(stack)) for stack, starts in images.places())
+                name_of = stack_namer(group.tables, images.dims)
+                yield from (images.shard(root, stack, starts, name_of(stack)) for stack, starts in images.blocks())
 
     def strays(self, files: Iterable[str]) -> list[str]:
         """Those of the store's files that lie where a shard would, but belong to no stack."""
         paths = "|".join(re.escape(images.path) for images in self.images)
-        found = set(filter(re.compile(rf"({paths})/c(/\d+)+").fullmatch, files))
-        found.difference_update(images.key(*place) for images in self.images for place in images.places())
-        return sorted(found)
-
-
-class StackNames:
-    """A stack's labels in words, from its position."""
-
-    def __init__(self, labelled: xr.Dataset | xr.DataArray, dims: tuple[str, ...]) -> None:
-        self.labels = {dim: labelled[dim].values if dim in labelled.indexes else None for dim in dims}
-
-    def __call__(self, stack: tuple[int, ...]) -> str:
-        pairs = zip(self.labels.items(), stack, strict=True)
-        return describe_stack({dim: at if labels is None else labels[at] for (dim, labels), at in pairs})
-
-
-def plain_value(value: Any) -> Any:
-    """For attrs that JSON cannot hold as they are."""
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+        return sorted(set(filter(re.compile(rf"({paths})/c(/\d+)+").fullmatch, files)) - self.shard_keys())
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
     entries: dict[str, bytes] = {}
 
-    def kept(variable: Any) -> dict[str, Any]:
-        values, content = variable.values, io.BytesIO()
+    def file_of(values: Array) -> str:
+        content = io.BytesIO()
         if is_text := values.dtype.kind in "OTU":  # not as an array, which pads every text to the longest
             content.write(json.dumps(values.tolist()).encode())
         else:
             np.save(content, values, allow_pickle=False)
         entries[name := f"{len(entries)}.{'json' if is_text else 'npy'}"] = content.getvalue()
-        return {"file": name, "dims": variable.dims, "attrs": variable.attrs}
+        return name
+
+    def kept(variable: Any) -> dict[str, Any]:
+        entry = {"dims": variable.dims, "attrs": variable.attrs}
+        if not is_sparse(variable):
+            return {"file": file_of(variable.values)} | entry
+        sparse = variable.data
+        return {"file": file_of(sparse.entries), "keys": file_of(sparse.keys), "shape": sparse.shape} | entry
 
     def described(images: StoredImages) -> dict[str, Any]:
         lineage = images.lineage
@@ -142,7 +139,10 @@ def encode_manifest(manifest: Manifest) -> bytes:
             "dtype": images.dtype.name,
         }
         recipe = {"origin": lineage.origin, "steps": lineage.steps, "attrs": images.attrs}
-        return layout | recipe | {"ids": kept(lineage.ids), "captures": kept(lineage.captures)}
+        provenance = {name: kept(table) for name, table in images.provenance.items()}
+        return (
+            layout | recipe | {"ids": kept(lineage.ids), "captures": kept(lineage.captures), "provenance": provenance}
+        )
 
     groups = {
         name: {
@@ -154,7 +154,7 @@ def encode_manifest(manifest: Manifest) -> bytes:
         }
         for name, group in manifest.groups.items()
     }
-    header = json.dumps({"format": FORMAT_VERSION, "origin": manifest.origin, "groups": groups}, default=plain_value)
+    header = json.dumps({"format": manifest.format, "origin": manifest.origin, "groups": groups}, default=plain_value)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         # Entries carry no date, so equal manifests are equal bytes.
@@ -169,19 +169,24 @@ def _decode(data: bytes, root: Location) -> Manifest:
     if header["format"] > FORMAT_VERSION:
         raise StoreError(f"{root} has format version {header['format']}, which needs a newer fmdscale.")
 
+    def values_of(name: str) -> Array:
+        content = archive.read(name)
+        is_text = name.endswith(".json")
+        return np.array(json.loads(content), object) if is_text else np.load(io.BytesIO(content), allow_pickle=False)
+
     def restored(entry: dict[str, Any]) -> xr.Variable:
-        content = archive.read(entry["file"])
-        is_text = entry["file"].endswith(".json")
-        values = np.array(json.loads(content), object) if is_text else np.load(io.BytesIO(content), allow_pickle=False)
+        values: Any = values_of(entry["file"])
+        if "keys" in entry:
+            values = SparseArray(entry["shape"], values_of(entry["keys"]), values, fill_value(values.dtype))
         return xr.Variable(entry["dims"], values, entry["attrs"])
 
     def images(entry: dict[str, Any], group: str) -> StoredImages:
         lineage = Lineage(
             restored(entry["ids"]), restored(entry["captures"]), entry["origin"], tuple(entry["steps"]), group
         )
-        return StoredImages(
-            entry["path"], entry["sizes"], entry["block"], np.dtype(entry["dtype"]), lineage, entry["attrs"]
-        )
+        provenance = {name: restored(table) for name, table in entry.get("provenance", {}).items()}
+        dtype = np.dtype(entry["dtype"])
+        return StoredImages(entry["path"], entry["sizes"], entry["block"], dtype, lineage, entry["attrs"], provenance)
 
     groups = {}
     for name, group in header["groups"].items():
@@ -204,7 +209,7 @@ def decode_manifest(data: bytes, root: Location) -> Manifest:
     except Exception as error:  # zipfile has an exception for each way of being damaged
         raise StoreError(
             f"{root}: {MANIFEST} is corrupt. Restore it; or, if all the store's sources still exist, "
-            "delete that file and run the job again."
+            "delete that file and run the job again, which stops if any shard would be lost."
         ) from error
 
 
@@ -212,3 +217,10 @@ def read_manifest(root: Location) -> Manifest | None:
     """None if no job has finished here."""
     data = (root / MANIFEST).read_if_present()
     return None if data is None else decode_manifest(data, root)
+
+
+def is_being_made(root: Location) -> bool:
+    """Whether a store without a manifest is known to be unfinished. Else it may have lost that file."""
+    return (
+        b'"unfinished": true' in ((root / CLAIM).read_if_present() or b"") or (root / STAGING / MANIFEST).is_visible()
+    )

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fmdscale.io.archive.manifest import Group, Manifest, StackNames, StoredImages
+from fmdscale.io.archive.manifest import Group, Manifest, StoredImages
 from fmdscale.io.archive.shard import Shard
 from fmdscale.io.lazy import Loader, Region, lazy_images, masked_dtype
 from fmdscale.io.storage.location import Location
 from fmdscale.kernels.types import Array
-from fmdscale.lineage import Lineage, mix
-from fmdscale.schema import FOV_DIMS, SERIES_DIMS
+from fmdscale.lineage import Lineage, masked_ids
+from fmdscale.schema import FOV_DIMS, SERIES_DIMS, stack_namer
 
 
 class _ShardFinder:
@@ -24,7 +24,7 @@ class _ShardFinder:
     ) -> None:
         self.root, self.images, self.dtype = root, images, dtype
         self.positions = [order.get(dim, range(images.sizes[dim])) for dim in images.dims]
-        self.name_of = StackNames(tables, images.dims)
+        self.name_of = stack_namer(tables, images.dims)
 
     @property
     def reads_from(self) -> list[Location]:
@@ -33,13 +33,17 @@ class _ShardFinder:
     def __call__(self, stack: tuple[int, ...], region: Region) -> Loader:
         stored = tuple(int(positions[at]) for positions, at in zip(self.positions, stack, strict=True))
         spans = [region.get(dim, slice(0, 1)) for dim in SERIES_DIMS]
-        steps = [self.images.block.get(dim, 1) for dim in SERIES_DIMS]
-        name, parts = self.name_of(stored), []
-        for starts in product(*(range(s.start - s.start % n, s.stop, n) for s, n in zip(spans, steps, strict=True))):
-            shard = self.images.shard(self.root, stored, dict(zip(SERIES_DIMS, starts, strict=True)), name)
-            parts.append((shard, starts))
-        whole = self.images.sizes.get("z", 1), int(self.images.captures[stored])
-        return partial(_read, parts, spans, whole, self.dtype)
+        return stack_loader(self.root, self.images, stored, spans, self.dtype, self.name_of(stored))
+
+
+def stack_loader(
+    root: Location, images: StoredImages, stack: tuple[int, ...], spans: Sequence[slice], dtype: Any, name: str
+) -> Loader:
+    """A function that reads a range of a stored stack's planes and captures."""
+    steps = [images.block.get(dim, 1) for dim in SERIES_DIMS]
+    corners = product(*(range(s.start - s.start % n, s.stop, n) for s, n in zip(spans, steps, strict=True)))
+    parts = [(images.shard(root, stack, starts, name), starts) for starts in corners]
+    return partial(_read, parts, spans, (images.sizes.get("z", 1), int(images.captures[stack])), dtype)
 
 
 def _read(
@@ -61,7 +65,7 @@ def _read(
 def as_opened(lineage: Lineage, dtype: Any, masked: bool) -> tuple[Lineage, np.dtype[Any]]:
     """Masking makes integers another array, with ids of its own."""
     if masked and np.dtype(dtype).kind != "f":
-        return replace(lineage, ids=mix(lineage.ids, 1)), masked_dtype(dtype)
+        return replace(lineage, ids=masked_ids(lineage.ids)), masked_dtype(dtype)
     return lineage, masked_dtype(dtype) if masked else np.dtype(dtype)
 
 

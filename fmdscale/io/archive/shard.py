@@ -1,9 +1,9 @@
 """One Zarr v3 shard, encoded whole.
 
-    frames (Blosc, each with a CRC-32C) | note (JSON) | seal | index (with a CRC-32C)
+    frames (Blosc, each with a CRC-32C) | metadata (JSON) | footer | index (with a CRC-32C)
 
-Zarr readers follow the index and never see the note or the seal. The seal holds a stamp that says
-which block of which stack this is, so a stray shard cannot pass for the right one. The note holds
+Zarr readers follow the index and never see the metadata or the footer. The footer holds an id that says
+which block of which stack this is, so a stray shard cannot pass for the right one. The metadata holds
 the block's small results, so a resumed job need not compute them again.
 """
 
@@ -17,18 +17,16 @@ import google_crc32c
 import numpy as np
 
 from fmdscale.cluster.schedulers import own_cores
-from fmdscale.errors import InputError, ShardError
+from fmdscale.errors import ShardError
+from fmdscale.grids import fill_value, plain_value
 from fmdscale.io.archive import chunks
-from fmdscale.io.lazy import fill_value
 from fmdscale.io.storage.location import Location
 from fmdscale.kernels.threads import parallel_map_in_runs
 from fmdscale.kernels.types import Array
 
-_SEAL = struct.Struct("<4sQII")  # magic, stamp, the note's length and checksum
+_FOOTER = struct.Struct("<4sQII")  # magic, block_id, the metadata's length and checksum
 _MAGIC = b"FMDS"
-_USUAL_NOTE = 2**14
-
-Note = dict[str, Any]
+_USUAL_METADATA = 2**14
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Shard:
     slots: tuple[int, int]  # planes and captures
     frame: tuple[int, int]
     dtype: np.dtype[Any]
-    stamp: int
+    block_id: int
     stack: str  # for messages
 
     def _damaged(self, problem: str) -> ShardError:
@@ -50,19 +48,12 @@ class Shard:
     def _index_size(self) -> int:
         return 16 * math.prod(self.slots) + 4
 
-    def encode(self, frames: Array, note: Note) -> tuple[list[bytes], Note]:
-        """The file's parts for ``(plane, capture, y, x)``, without all-NaN frames. The note gains their count."""
-        if (frames.dtype.name, frames.shape[2:]) != (self.dtype.name, self.frame):
-            raise InputError(
-                f"{self.stack}: its frames are {frames.dtype} {frames.shape[2:]}, but the array "
-                f"declares {self.dtype} {self.frame}. Correct the function that made them."
-            )
+    def encode(self, frames: Array, metadata: dict[str, Any]) -> list[bytes]:
+        """The file's parts for ``(plane, capture, y, x)``. All-NaN frames take no space."""
         parts, index = chunks.pack({place: frames[place] for place in np.ndindex(frames.shape[:2])}, self.slots)
-        filled = np.flatnonzero((index[..., 0] != chunks.EMPTY).any(axis=0))
-        note = note | {"captures": int(filled.max(initial=-1)) + 1}
-        text = json.dumps(note).encode()
-        seal = _SEAL.pack(_MAGIC, self.stamp, len(text), google_crc32c.value(text))
-        return [*parts, text, seal, *chunks.encode_index(index)], note
+        text = json.dumps(metadata, default=plain_value).encode()
+        footer = _FOOTER.pack(_MAGIC, self.block_id, len(text), google_crc32c.value(text))
+        return [*parts, text, footer, *chunks.encode_index(index)]
 
     def _fetch(self, start: int | None = None, stop: int | None = None) -> bytes:
         try:
@@ -71,26 +62,26 @@ class Shard:
             raise self._damaged("missing") from None
 
     def _trailer(self, data: bytes) -> tuple[Array, int, int]:
-        """The index, and the note's length and checksum."""
-        tail = data[-self._index_size - _SEAL.size :]
-        if len(tail) < self._index_size + _SEAL.size or chunks.checksum(tail[_SEAL.size : -4]) != tail[-4:]:
+        """The index, and the metadata's length and checksum."""
+        tail = data[-self._index_size - _FOOTER.size :]
+        if len(tail) < self._index_size + _FOOTER.size or chunks.checksum(tail[_FOOTER.size : -4]) != tail[-4:]:
             raise self._damaged("truncated or corrupt")
-        magic, stamp, length, checksum = _SEAL.unpack_from(tail)
-        if magic != _MAGIC or stamp != self.stamp:
+        magic, block_id, length, checksum = _FOOTER.unpack_from(tail)
+        if magic != _MAGIC or block_id != self.block_id:
             raise self._damaged("stray, from another stack or job")
-        return np.frombuffer(tail[_SEAL.size : -4], "<u8").reshape(*self.slots, 2), length, checksum
+        return np.frombuffer(tail[_FOOTER.size : -4], "<u8").reshape(*self.slots, 2), length, checksum
 
-    def _note(self, data: bytes) -> Note:
+    def _metadata(self, data: bytes) -> dict[str, Any]:
         _, length, checksum = self._trailer(data)
-        end = self._index_size + _SEAL.size
+        end = self._index_size + _FOOTER.size
         text = (data if len(data) >= end + length else self._fetch(-end - length))[-end - length : -end]
         if google_crc32c.value(text) != checksum:
             raise self._damaged("corrupt")
         return dict(json.loads(text))
 
-    def read_note(self) -> Note:
+    def read_metadata(self) -> dict[str, Any]:
         """Reads only the shard's end."""
-        return self._note(self._fetch(-self._index_size - _SEAL.size - _USUAL_NOTE))
+        return self._metadata(self._fetch(-self._index_size - _FOOTER.size - _USUAL_METADATA))
 
     def _chunk(self, data: bytes, entry: Array, start: int = 0) -> bytes | None:
         """One frame's checked bytes, out of ``data``, which is the file from ``start`` on."""
@@ -103,16 +94,16 @@ class Shard:
             raise self._damaged("corrupt")
         return chunk
 
-    def check(self) -> Note:
+    def check(self) -> dict[str, Any]:
         """Test every checksum."""
         data = self._fetch()
         for entry in self._trailer(data)[0].reshape(-1, 2):
             self._chunk(data, entry)
-        return self._note(data)
+        return self._metadata(data)
 
     def _ranges(self, index_of: tuple[slice, slice]) -> tuple[Array, list[tuple[bytes, int]]]:
         """That part of the index, and for each of its planes the bytes of its frames and where they start."""
-        size = self._index_size + _SEAL.size
+        size = self._index_size + _FOOTER.size
         trailer = self._fetch(-size)[-size:]
         index, planes = self._trailer(trailer)[0][index_of], []
         for entries in index:

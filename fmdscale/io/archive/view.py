@@ -2,47 +2,79 @@
 
 import json
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from fmdscale import __version__
+from fmdscale.grids import Array, cells_of, fill_value, is_sparse, plain_value
 from fmdscale.io.archive.chunks import zarr_codecs
-from fmdscale.io.archive.manifest import FORMAT_VERSION, Group, Manifest, plain_value
-from fmdscale.io.lazy import fill_value
+from fmdscale.io.archive.manifest import Group, Manifest
 from fmdscale.io.storage.location import Location
 from fmdscale.schema import FRAME_DIMS
 
 ROOT_DOCUMENT = "zarr.json"
+
+_LARGEST_SPARSE_TABLE = 2**24  # values. Zarr has no sparse arrays, so larger ones are only in the manifest
 
 
 def _jsonable(attrs: dict[Any, Any]) -> dict[str, Any]:
     return dict(json.loads(json.dumps(attrs, default=plain_value)))
 
 
-def _viewed(table: xr.Variable) -> xr.Variable:
-    values = table.values
-    if values.dtype.kind == "O":  # Zarr's text is UTF-8, which a file's name need not be
-        texts = [text.encode(errors="backslashreplace").decode() for text in values.flat]
-        values = np.array(texts, object).reshape(values.shape)
-    return xr.Variable(table.dims, values, _jsonable(table.attrs))
+def _viewed(values: Array) -> Array:
+    """Zarr's text is UTF-8, which a file's name need not be."""
+    if values.dtype.kind != "O":
+        return values
+    texts = [text and text.encode(errors="backslashreplace").decode() for text in values.flat]
+    return np.array(texts, object).reshape(values.shape)
 
 
-def _describe_group(store: Any, path: str, group: Group) -> None:
+def _describe_sparse(store: Any, path: str, table: xr.Variable) -> None:
+    """In a chunk for each label of its first dimension, so that it is never held whole."""
     import zarr
 
-    coords, variables = (
-        {name: _viewed(part[name].variable) for name in part} for part in (group.tables.coords, group.tables.data_vars)
+    array = zarr.create_array(
+        store,
+        name=path,
+        shape=table.shape,
+        dtype=str if table.dtype.kind == "O" else table.dtype,
+        chunks=(1, *table.shape[1:]),
+        fill_value=fill_value(table.dtype),
+        dimension_names=list(map(str, table.dims)),
+        attributes=_jsonable(table.attrs),
     )
-    tables = xr.Dataset(variables, coords)
-    tables.attrs = _jsonable(group.tables.attrs) | {"fmdscale": {"format": FORMAT_VERSION, "version": __version__}}
-    whole = {name: {"chunks": variable.shape} for name, variable in tables.variables.items() if variable.ndim}
+    for (at,) in cells_of(table, table.dims[:1]).tolist():
+        array[at] = _viewed(table[at].values)
+
+
+def _describe_group(store: Any, path: str, group: Group, version: int) -> None:
+    import zarr
+
+    shown = {
+        str(name): table
+        for name, table in group.tables.variables.items()
+        if not is_sparse(table) or table.size <= _LARGEST_SPARSE_TABLE
+    }
+    dense = {
+        name: xr.Variable(table.dims, _viewed(table.values), _jsonable(table.attrs))
+        for name, table in shown.items()
+        if not is_sparse(table)
+    }
+    tables = xr.Dataset(dense).set_coords([name for name in dense if name in group.tables.coords])
+    tables.attrs = _jsonable(group.tables.attrs) | {"fmdscale": {"format": version, "version": __version__}}
+    whole = {name: {"chunks": table.shape} for name, table in dense.items() if table.ndim}
     tables.to_zarr(store, group=path or None, mode="a", zarr_format=3, consolidated=False, encoding=whole)
+    for name in shown.keys() - dense.keys():
+        _describe_sparse(store, f"{path}/{name}".lstrip("/"), shown[name])
     for images in group.images.values():
         dims = list(images.sizes)
         coordinates = [
-            str(name) for name, coord in tables.coords.items() if name not in dims and set(coord.dims) <= set(dims)
+            name
+            for name, table in shown.items()
+            if name in group.tables.coords and name not in dims and set(table.dims) <= set(dims)
         ]
         recipe = {"recipe": images.lineage.steps} if images.lineage.steps else {}
         zarr.create_array(
@@ -61,17 +93,23 @@ def _describe_group(store: Any, path: str, group: Group) -> None:
         )
 
 
-def write_view(root: Location, manifest: Manifest) -> None:
-    """The root document goes last: without it, plain xarray refuses the store."""
+def write_view(root: Location, manifest: Manifest, files: Iterable[str]) -> None:
+    """Replace the view among the store's ``files``. The root document goes last: xarray opens nothing without it."""
     import zarr  # only here, since a job that writes a TIFF need not wait for it
 
     documents: dict[str, Any] = {}
-    store = zarr.storage.MemoryStore(documents)
+    store, paths = zarr.storage.MemoryStore(documents), ["", *list(manifest.groups)[1:]]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)  # that consolidation is not yet in the spec
         warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
-        for i, (name, group) in enumerate(manifest.groups.items()):
-            _describe_group(store, name if i else "", group)
+        for path, group in zip(paths, manifest.groups.values(), strict=True):
+            _describe_group(store, path, group, manifest.format)
         zarr.consolidate_metadata(store)
-    for key in sorted(documents, key=lambda key: key == ROOT_DOCUMENT):
-        (root / key).write([documents[key].to_bytes()])
+    groups = zip(paths, manifest.groups.values(), strict=True)
+    tables = tuple(f"{path}/{name}/".lstrip("/") for path, group in groups for name in group.tables.variables)
+    root.remove_all([name for name in files if name.startswith(tables) and name not in documents])
+    last = documents.pop(ROOT_DOCUMENT)
+    for key, content in documents.items():
+        (root / key).write([content.to_bytes()])
+    root.flush(documents)
+    (root / ROOT_DOCUMENT).write([last.to_bytes()], durable=True)

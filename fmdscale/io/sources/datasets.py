@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from fmdscale.errors import InputError
+from fmdscale.grids import on_grid
 from fmdscale.io.archive.reader import as_opened
 from fmdscale.io.lazy import Loader, Region, lazy_images
 from fmdscale.io.sources.catalogue import TEST_SET, Catalogue, KnownFovs, View
@@ -20,11 +21,11 @@ from fmdscale.lineage import Lineage, digest, hex_digest
 from fmdscale.schema import FOV_DIMS, SERIES_DIMS, block_shape
 
 _UNITS = {"pixel_size": "um", "pixel_aspect": "1", "z_step": "um", "frame_interval": "s"}
-_ABSENT = {"source": "", "files": "", "captures": 0} | dict.fromkeys(_UNITS, math.nan)
+_FACT_TYPES = {"source": object, "files": object, "captures": np.int64} | dict.fromkeys(_UNITS, float)
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.]+")
 _LONGEST_CHANNEL_LIST = 40
 
-Place = tuple[int, ...]
+Cell = tuple[int, ...]
 
 
 def _group_name(view: View) -> str:
@@ -70,39 +71,44 @@ def _groups(views: Sequence[View]) -> dict[str, list[View]]:
 
 
 class _StackFinder:
-    def __init__(self, stacks: dict[Place, Stack]) -> None:
-        self.stacks = stacks
+    def __init__(self, stacks: dict[Cell, Stack], views: dict[Cell, View]) -> None:
+        self.stacks, self.names = stacks, {cell: [v.source, v.variable, v.level] for cell, v in views.items()}
+
+    def id_when_shorter(self, stack: Cell, captures: int | None) -> int:
+        """The id that the stack had when it consisted of the files of its first captures."""
+        return digest([*self.names[stack], self.stacks[stack].identity(captures)])
 
     @property
     def reads_from(self) -> list[Location]:
         headers = {id(part.header): part.header for stack in self.stacks.values() for part in stack.parts()}
         return list({file.location for header in headers.values() for file in (header.file, *header.members)})
 
-    def __call__(self, stack: Place, region: Region) -> Loader:
+    def __call__(self, stack: Cell, region: Region) -> Loader:
         return self.stacks[stack].loader(*(region.get(dim, slice(0, 1)) for dim in SERIES_DIMS))
 
 
 def _variable(
-    origin: str, group: str, placed: list[tuple[Place, View]], labels: dict[str, list[Any]], masked: bool
+    origin: str, group: str, placed: list[tuple[Cell, View]], labels: dict[str, list[Any]], masked: bool
 ) -> xr.Variable:
     example = placed[0][1]
     dims = [dim for dim in labels if dim != "level" or example.level]
     sizes = {dim: len(labels[dim]) for dim in dims}
-    ids, captures = np.zeros(tuple(sizes.values()), np.uint64), np.zeros(tuple(sizes.values()), np.int64)
-    stacks = {}
-    for place, view in placed:
+    stacks, views = {}, {}
+    for cell, view in placed:
         level = [labels["level"].index(view.level)] if view.level else []
         for channel, stack in view.stacks.items():
-            at = (*place, *level, *([labels["channel"].index(channel)] if channel else []))
-            stacks[at], captures[at] = stack, stack.captures
-            ids[at] = digest([view.source, view.variable, view.level, stack.identity()])
+            at = (*cell, *level, *([labels["channel"].index(channel)] if channel else []))
+            stacks[at], views[at] = stack, view
+    finder, lengths = _StackFinder(stacks, views), np.array([stack.captures for stack in stacks.values()], np.int64)
+    columns = np.array([finder.id_when_shorter(cell, None) for cell in stacks], np.uint64), lengths
+    ids, captures = (on_grid(sizes, dims, np.array(list(stacks)), column) for column in columns)
     series, planes = example.first.series, example.first.planes
     sizes |= {"z": planes} if planes > 1 else {}
-    sizes |= {"capture": int(captures.max())} if example.variable == "raw" else {}
+    sizes |= {"capture": int(lengths.max())} if example.variable == "raw" else {}
     sizes |= dict(zip("yx", series.frame, strict=True))
-    stored = Lineage(xr.Variable(dims, ids), xr.Variable(dims, captures), origin, (), group)
+    stored = Lineage(ids, captures, origin, (), group)
     lineage, dtype = as_opened(stored, series.image.dtype, masked)
-    variable = lazy_images(sizes, block_shape(sizes), dtype, lineage, _StackFinder(stacks))
+    variable = lazy_images(sizes, block_shape(sizes), dtype, lineage, finder)
     variable.encoding["stored_dtype"] = series.image.dtype
     return variable
 
@@ -126,26 +132,26 @@ def _dataset(origin: str, group: str, views: list[View], fovs: KnownFovs, masked
     keys = [(view.modality, view.sample, fovs[view.key]) for view in views]
     labels: dict[str, list[Any]] = {dim: sorted({key[i] for key in keys}) for i, dim in enumerate(FOV_DIMS)}
     positions = [{label: i for i, label in enumerate(labels[dim])} for dim in FOV_DIMS]
-    grid = [len(labels[dim]) for dim in FOV_DIMS]
+    grid = {dim: len(labels[dim]) for dim in FOV_DIMS}
     if levels := sorted({view.level for view in views if view.level}):
         labels["level"] = levels
     if any(views[0].channels):
         labels["channel"] = list(views[0].channels)
-    facts = {name: np.full(grid, absent, object if absent == "" else None) for name, absent in _ABSENT.items()}
+    facts: dict[Cell, dict[str, Any]] = {}
     placed = defaultdict(list)
     # A field of view is described by its least averaged captures.
     for key, view in sorted(zip(keys, views, strict=True), key=lambda pair: (pair[1].variable, pair[1].level or 0)):
-        place = tuple(position[label] for position, label in zip(positions, key, strict=True))
-        placed[view.variable].append((place, view))
-        if not facts["source"][place]:
-            for name, value in _facts(view).items():
-                facts[name][place] = value
+        cell = tuple(position[label] for position, label in zip(positions, key, strict=True))
+        placed[view.variable].append((cell, view))
+        if cell not in facts:
+            facts[cell] = _facts(view)
     coords: dict[str, Any] = {
         dim: np.array(values, object if isinstance(values[0], str) else int) for dim, values in labels.items()
     }
-    coords |= {
-        name: (FOV_DIMS, values, {"units": _UNITS[name]} if name in _UNITS else {}) for name, values in facts.items()
-    }
+    for name, dtype in _FACT_TYPES.items():
+        column = np.array([own[name] for own in facts.values()], dtype)
+        coords[name] = on_grid(grid, FOV_DIMS, np.array(list(facts)), column)
+        coords[name].attrs = {"units": _UNITS[name]} if name in _UNITS else {}
     return xr.Dataset({name: _variable(origin, group, placed[name], labels, masked) for name in placed}, coords)
 
 

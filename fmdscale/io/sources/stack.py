@@ -101,10 +101,12 @@ class Stack:
         """Capture after capture."""
         return itertools.chain.from_iterable(zip(*self.rows, strict=True))
 
-    def identity(self) -> list[Any]:
-        """What changes when any of its files does, or the way in which they are read."""
-        versions = [(file.name, file.version, part.header.set_version) for part in self.parts() for file in part.files]
-        return [self.channel, self.series.axes, self.series.image.shape, self.planes, self.captures, versions]
+    def identity(self, captures: int | None = None) -> list[Any]:
+        """What changes when any of its files does, or the way in which they are read. Or that of its first captures."""
+        captures = self.captures if captures is None else captures
+        parts = itertools.islice(self.parts(), len(self.rows) * bisect.bisect_left(self.starts, captures))
+        versions = [(file.name, file.version, part.header.set_version) for part in parts for file in part.files]
+        return [self.channel, self.series.axes, self.series.image.shape, self.planes, captures, versions]
 
     def loader(self, planes: slice, captures: slice) -> Loader:
         rows, planes = (self.rows, planes) if len(self.rows) == 1 else (self.rows[planes], _ONE)

@@ -12,7 +12,7 @@ from zarr.storage import MemoryStore
 
 from fmdscale.io.archive.chunks import encode_index, pack, zarr_codecs
 from fmdscale.io.lazy import fill_value
-from fmdscale.io.writers.header import RECORD_KEY, Header, Record, without_blanks
+from fmdscale.io.writers.image_info import RECORD_KEY, ImageInfo, Record, without_blanks
 from fmdscale.kernels.types import Array
 
 DOCUMENT = "zarr.json"
@@ -55,12 +55,12 @@ def _tiling(frame: tuple[int, int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
 class Pyramid:
     """One image. Each block of frames is one shard on each level, so no two tasks share a file."""
 
-    header: Header
+    image: ImageInfo
     block: tuple[int, int]  # captures and planes
 
     def levels(self) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
         """Each one's frame, and how many pixels of the first it has in one of its own."""
-        (height, width), (rows, columns) = self.header.frame, (1, 1)
+        (height, width), (rows, columns) = self.image.frame, (1, 1)
         yield (height, width), (rows, columns)
         while max(height, width) > _SMALLEST_LEVEL:
             rows, columns = rows * min(height, 2), columns * min(width, 2)
@@ -68,19 +68,19 @@ class Pyramid:
             yield (height, width), (rows, columns)
 
     def _on_axes(self, *tczyx: Any) -> tuple[Any, ...]:
-        return tuple(value for axis, value in zip("TCZYX", tczyx, strict=True) if axis in self.header.axes + "YX")
+        return tuple(value for axis, value in zip("TCZYX", tczyx, strict=True) if axis in self.image.axes + "YX")
 
     def _array_document(self, frame: tuple[int, int], captures: int) -> bytes:
-        header, (counts, tile) = self.header, _tiling(frame)
+        image, (counts, tile) = self.image, _tiling(frame)
         files: dict[str, Any] = {}
         zarr.create_array(
             MemoryStore(files),
-            shape=self._on_axes(captures, len(header.channels), header.planes, *frame),
-            dtype=header.dtype,
+            shape=self._on_axes(captures, len(image.channels), image.planes, *frame),
+            dtype=image.dtype,
             chunks=self._on_axes(1, 1, 1, *tile),
             shards=self._on_axes(self.block[0], 1, self.block[1], tile[0] * counts[0], tile[1] * counts[1]),
-            compressors=zarr_codecs(header.dtype),
-            fill_value=fill_value(header.dtype),
+            compressors=zarr_codecs(image.dtype),
+            fill_value=fill_value(image.dtype),
             dimension_names=self._on_axes(*"tczyx"),
         )
         return bytes(files[DOCUMENT].to_bytes())
@@ -101,8 +101,8 @@ class Pyramid:
             yield f"{level}/c/{key}", self._shard(frames)
 
     def _multiscale(self) -> dict[str, Any]:
-        header = self.header
-        steps = header.frame_interval, None, header.z_step, header.pixel_height, header.pixel_width
+        image = self.image
+        steps = image.frame_interval, None, image.z_step, image.pixel_height, image.pixel_width
         kinds = [("time", "second"), ("channel", None), *[("space", "micrometer")] * 3]
         axes = [
             without_blanks({"name": name, "type": kind, "unit": unit if step else None})
@@ -117,7 +117,7 @@ class Pyramid:
                 {"type": "translation", "translation": self._on_axes(*(scale - unit) / 2)},  # of the pixels' centres
             ]
             datasets.append({"path": str(level), "coordinateTransformations": transformations})
-        return {"name": header.name, "axes": self._on_axes(*axes), "datasets": datasets, "type": "mean"}
+        return {"name": image.name, "axes": self._on_axes(*axes), "datasets": datasets, "type": "mean"}
 
     def documents(self, captures: int, windows: Sequence[tuple[float, float]], record: Record) -> Files:
         """With each channel's range of values. The image's own document comes last."""
@@ -131,7 +131,7 @@ class Pyramid:
                 "active": True,
                 "window": {"min": low, "max": high, "start": low, "end": high},
             }
-            for i, (name, (low, high)) in enumerate(zip(self.header.channels, windows, strict=True))
+            for i, (name, (low, high)) in enumerate(zip(self.image.channels, windows, strict=True))
         ]
         ome = {"multiscales": [self._multiscale()], "omero": {"channels": channels}}
         return documents | {DOCUMENT: _group(ome, **{RECORD_KEY: record})}

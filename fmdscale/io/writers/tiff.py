@@ -14,7 +14,7 @@ import tifffile
 
 from fmdscale.errors import InputError
 from fmdscale.io.storage.location import Location
-from fmdscale.io.writers.header import RECORD_KEY, Header, Record, without_blanks
+from fmdscale.io.writers.image_info import RECORD_KEY, ImageInfo, Record, without_blanks
 from fmdscale.kernels.types import Array
 
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
@@ -27,13 +27,13 @@ _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class Hyperstack(NamedTuple):
-    header: Header
+    image: ImageInfo
     captures: int
     frames: Iterable[tuple[tuple[int, int, int], Array]]  # every one, with its capture, plane and channel
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.captures, self.header.planes, len(self.header.channels), *self.header.frame
+        return self.captures, self.image.planes, len(self.image.channels), *self.image.frame
 
 
 def _fitting_types(dtype: np.dtype[Any], ome: bool) -> list[str]:
@@ -45,13 +45,13 @@ def fits_imagej(dtype: np.dtype[Any]) -> bool:
     return bool(_fitting_types(dtype, ome=False))
 
 
-def tiff_type(header: Header, ome: bool) -> np.dtype[Any]:
+def tiff_type(image: ImageInfo, ome: bool) -> np.dtype[Any]:
     """The narrowest of the format's types that holds every value."""
-    if names := _fitting_types(header.dtype, ome):
+    if names := _fitting_types(image.dtype, ome):
         return np.dtype(names[0]).newbyteorder("<")
-    others = ".ome.tif or .zarr" if _fitting_types(header.dtype, ome=True) else ".zarr"
+    others = ".ome.tif or .zarr" if _fitting_types(image.dtype, ome=True) else ".zarr"
     raise InputError(
-        f"{header.name}: {'OME-TIFF' if ome else 'ImageJ'} has no {header.dtype} pixels. "
+        f"{image.name}: {'OME-TIFF' if ome else 'ImageJ'} has no {image.dtype} pixels. "
         f"Write {others}, or round (--dtype)."
     )
 
@@ -61,16 +61,16 @@ def _text(label: str) -> str:
 
 
 def _imagej_metadata(stack: Hyperstack, record: str) -> dict[str, Any]:
-    header = stack.header
-    labels = list(map(_text, header.channels)) * (stack.captures * header.planes)
+    image = stack.image
+    labels = list(map(_text, image.channels)) * (stack.captures * image.planes)
     # The unit of x also serves z. Without a resolution, it would make each pixel one micrometre wide.
-    units = {"unit": "um"} if header.pixel_width else {"unit": "pixel", "zunit": "um"} if header.z_step else {}
+    units = {"unit": "um"} if image.pixel_width else {"unit": "pixel", "zunit": "um"} if image.z_step else {}
     return without_blanks(
         {
             **units,
-            "spacing": header.z_step,
-            "finterval": header.frame_interval,
-            "mode": "composite" if len(header.channels) > 1 else None,
+            "spacing": image.z_step,
+            "finterval": image.frame_interval,
+            "mode": "composite" if len(image.channels) > 1 else None,
             "Labels": labels if any(labels) else None,
             "Info": record,
         }
@@ -78,34 +78,34 @@ def _imagej_metadata(stack: Hyperstack, record: str) -> dict[str, Any]:
 
 
 def _ome_metadata(stack: Hyperstack, record: str) -> dict[str, Any]:
-    header = stack.header
+    image = stack.image
     # The schema's default units are ours: micrometres and seconds.
     return without_blanks(
         {
-            "Name": _text(header.name),
+            "Name": _text(image.name),
             "Description": record,
-            "PhysicalSizeX": header.pixel_width,
-            "PhysicalSizeY": header.pixel_height,
-            "PhysicalSizeZ": header.z_step,
-            "TimeIncrement": header.frame_interval,
-            "Channel": {"Name": list(map(_text, header.channels))} if any(header.channels) else None,
+            "PhysicalSizeX": image.pixel_width,
+            "PhysicalSizeY": image.pixel_height,
+            "PhysicalSizeZ": image.z_step,
+            "TimeIncrement": image.frame_interval,
+            "Channel": {"Name": list(map(_text, image.channels))} if any(image.channels) else None,
         }
     )
 
 
-def _resolution(header: Header, ome: bool) -> dict[str, Any]:
-    if not (header.pixel_width and header.pixel_height):
+def _resolution(image: ImageInfo, ome: bool) -> dict[str, Any]:
+    if not (image.pixel_width and image.pixel_height):
         return {}
     scale, unit = (1e4, "CENTIMETER") if ome else (1, "NONE")
-    return {"resolution": (scale / header.pixel_width, scale / header.pixel_height), "resolutionunit": unit}
+    return {"resolution": (scale / image.pixel_width, scale / image.pixel_height), "resolutionunit": unit}
 
 
 def _lay_out(file: IO[bytes], stacks: Sequence[Hyperstack], record: Record, ome: bool) -> list[int]:
     """Write all but the pixels, and give the offset of each stack's."""
     text = _RECORD_PREFIX + json.dumps(record, allow_nan=False)
-    types = [tiff_type(stack.header, ome) for stack in stacks]
+    types = [tiff_type(stack.image, ome) for stack in stacks]
     size = 2 * len(text) + sum(
-        math.prod(stack.shape[:3]) * (math.prod(stack.header.frame) * dtype.itemsize + _BYTES_PER_PAGE)
+        math.prod(stack.shape[:3]) * (math.prod(stack.image.frame) * dtype.itemsize + _BYTES_PER_PAGE)
         for stack, dtype in zip(stacks, types, strict=True)
     )
     large = size > _CLASSIC_LIMIT
@@ -120,7 +120,7 @@ def _lay_out(file: IO[bytes], stacks: Sequence[Hyperstack], record: Record, ome:
                 metadata={"axes": "TZCYX" if ome else "TZCYXS", **metadata},
                 truncate=large and not ome,  # as ImageJ does over 4 GB: one page describes all
                 returnoffset=True,
-                **_resolution(stack.header, ome),
+                **_resolution(stack.image, ome),
             )
             assert place is not None
             offsets.append(place[0])
@@ -129,7 +129,7 @@ def _lay_out(file: IO[bytes], stacks: Sequence[Hyperstack], record: Record, ome:
 
 def _write(file: IO[bytes], stacks: Sequence[Hyperstack], record: Record, ome: bool) -> None:
     for stack, offset in zip(stacks, _lay_out(file, stacks, record, ome), strict=True):
-        dtype = tiff_type(stack.header, ome)
+        dtype = tiff_type(stack.image, ome)
         for place, frame in stack.frames:
             file.seek(offset + int(np.ravel_multi_index(place, stack.shape[:3])) * frame.size * dtype.itemsize)
             file.write(np.ascontiguousarray(frame, dtype).data)

@@ -1,5 +1,5 @@
-"""Writing results in other programs' formats.
+"""The sinks for other programs' formats.
 
-`fields` cuts a result into fields of view and their blocks. A format's module plans the steps that
-write them, `runner` runs those that have left no receipt, and `destinations` guards what is there already.
+`fields` cuts a result into fields of view. A format's module plans the steps that write them (`plan`), `sink` runs
+those that have left no receipt, and `single_file` and `folder` guard what is there already.
 """

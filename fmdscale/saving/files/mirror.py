@@ -1,16 +1,16 @@
-"""A folder of TIFF files, laid out as the source's files are."""
+"""The sink for a folder of TIFF files, laid out as the source's files are."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
-from fmdscale.io.storage.location import Location
 from fmdscale.io.writers.tiff import fits_imagej
-from fmdscale.saving.files.destinations import Folder
 from fmdscale.saving.files.fields import Field
+from fmdscale.saving.files.folder import Folder
 from fmdscale.saving.files.names import flat_name, label_name, marks_apart, split_suffix
-from fmdscale.saving.files.plan import Bundle, Output, stamp_of
+from fmdscale.saving.files.plan import Bundle, Output, id_of
 from fmdscale.saving.files.source_files import with_files
-from fmdscale.saving.files.tiff_files import TiffFile, TiffPacker, tiff_bundle
+from fmdscale.saving.files.tiff_files import TiffPacker, tiff_bundle
 from fmdscale.schema import FOV_DIMS
 
 Name = tuple[str, str]  # a path without its suffix, and the suffix
@@ -28,7 +28,7 @@ def _names(field: Field, files: Sequence[str], one_per_capture: bool) -> list[Na
 
 
 def _tiff_suffix(field: Field, suffix: str, flavour: str | None) -> str:
-    if flavour or not fits_imagej(field.header.dtype):
+    if flavour or not fits_imagej(field.image.dtype):
         return f".{flavour or 'ome.tif'}"
     if suffix.lower().endswith((".tif", ".tiff")):
         return suffix
@@ -50,21 +50,24 @@ def _paths(fields: Sequence[Field], names: list[list[Name]]) -> list[list[str]]:
     return [[stem + next(marks) + suffix for stem, suffix in own] for own in names]
 
 
-def _bundles(field: Field, paths: Sequence[str], root: Location, work: Location) -> Iterator[Bundle]:
-    pieces, stamp = [(field, piece) for piece in field.pieces()], stamp_of([field], paths)
+def _bundles(field: Field, paths: Sequence[str]) -> Iterator[Bundle]:
+    pieces, identity = [(field, piece) for piece in field.pieces()], {"stamp": id_of([field], paths)}
     if len(paths) == 1:
-        yield tiff_bundle(pieces, TiffPacker([TiffFile(root / paths[0])], work, stamp))
+        yield tiff_bundle(pieces, TiffPacker([(paths[0], None)], identity))
         return
     for captures, run in groupby(pieces, lambda pair: pair[1].captures):
-        yield tiff_bundle(list(run), TiffPacker([TiffFile(root / paths[i], i) for i in captures], work, stamp))
+        yield tiff_bundle(list(run), TiffPacker([(paths[i], i) for i in captures], identity))
 
 
-def mirror_outputs(fields: Sequence[Field], folder: Folder, flavour: str | None) -> list[Output]:
-    """``flavour`` is ``tif`` or ``ome.tif``. Without one, each file follows its source."""
-    cuts = [cut for field in fields for cut in with_files(field)]
-    names = [[(stem, _tiff_suffix(cut[0], suffix, flavour)) for stem, suffix in _names(*cut)] for cut in cuts]
-    fields = [field for field, *_ in cuts]
-    return [
-        Output(field.subject, paths, list(_bundles(field, paths, folder.root, folder.work)))
-        for field, paths in zip(fields, _paths(fields, names), strict=True)
-    ]
+class Mirror(Folder):
+    def __init__(self, flavour: str | None, *arguments: Any) -> None:
+        """``flavour`` is ``tif`` or ``ome.tif``. Without one, each file follows its source."""
+        super().__init__(*arguments)
+        self.kind = ("mirror", flavour)
+
+    def outputs_of(self, fields: Sequence[Field]) -> list[Output]:
+        cuts = [cut for field in fields for cut in with_files(field)]
+        names = [[(stem, _tiff_suffix(cut[0], suffix, self.kind[1])) for stem, suffix in _names(*cut)] for cut in cuts]
+        fields = [field for field, *_ in cuts]
+        pairs = zip(fields, _paths(fields, names), strict=True)
+        return [Output(field, paths, list(_bundles(field, paths))) for field, paths in pairs]

@@ -33,15 +33,15 @@ def split_suffix(path: str) -> tuple[str, str]:
     return "/".join(map(safe_name, stem.split("/"))), path[len(stem) :]
 
 
-def _folded(path: str) -> str:
+def folded(path: str) -> str:
     """As the file systems of macOS and Windows compare it."""
     return unicodedata.normalize("NFC", path).casefold()
 
 
 def clashing(paths: Sequence[Sequence[str]], reserved: Sequence[str] = ()) -> list[bool]:
     """For each owner of some paths, whether one of them is also another's."""
-    counts = Counter(map(_folded, [*reserved, *(path for own in paths for path in own)]))
-    return [any(counts[_folded(path)] > 1 for path in own) for own in paths]
+    counts = Counter(map(folded, [*reserved, *(path for own in paths for path in own)]))
+    return [any(counts[folded(path)] > 1 for path in own) for own in paths]
 
 
 def marks_apart(paths: Sequence[str], subjects: Sequence[str], reserved: Sequence[str] = ()) -> list[str]:

@@ -1,33 +1,81 @@
-"""What a finished task leaves, so that the same job knows it again: its files' sizes, and its notes."""
+"""What a finished task leaves, so that a later run can tell its files from damaged ones and from someone's edits."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
-from fmdscale.io.storage.location import Location
-from fmdscale.saving.files.pieces import Note
-from fmdscale.saving.files.plan import Sizes
+from fmdscale.grids import plain_value
+from fmdscale.io.storage.location import FileInfo, Location
+from fmdscale.saving.blocks import Metadata
+from fmdscale.saving.files.plan import HEAD_BYTES, Site, Written
+
+# whole: as it was written. lost: gone, or cut short. touched: of that size, but written or copied since. edited: else.
+State = Literal["whole", "lost", "touched", "edited"]
+
+_LITERAL_BYTES = 16
+_PREFIXES = (2**7, 2**10, 2**13, HEAD_BYTES)
 
 
-@dataclass(frozen=True)
-class Receipt:
-    location: Location
-    base: Location  # paths are relative to it, so a folder can be moved
+def _signature(head: bytes) -> list[Any]:
+    """Enough of a file's beginning to recognise a truncated copy: some bytes, and checksums of longer prefixes."""
+    return [head[:_LITERAL_BYTES].hex(), *(zlib.crc32(head[:size]) for size in _PREFIXES if size <= len(head))]
 
-    def write(self, sizes: Sizes, notes: Sequence[Note]) -> None:
-        files = {file.relative_to(self.base): size for file, size in sizes.items()}
-        self.location.write([json.dumps({"files": files, "notes": [note.encode() for note in notes]}).encode()])
 
-    def read(self) -> list[Note] | None:
-        """None unless every file is still there, at its size."""
+def write_receipt(site: Site, name: str, written: Written, metadata: Sequence[Metadata]) -> None:
+    """Paths are relative, so a folder can be moved."""
+    files = {file.relative_to(site.root): (file.stat(), head) for file, head in written.items()}
+    receipt = {
+        "files": {path: info.size for path, (info, _) in files.items()},
+        "fingerprints": {path: info.fingerprint for path, (info, _) in files.items()},
+        "signatures": {path: _signature(head) for path, (_, head) in files.items()},
+        "notes": metadata,
+    }
+    (site.work / name).write([json.dumps(receipt, default=plain_value).encode()])
+
+
+def _state(file: Location, found: FileInfo | None, size: int, fingerprint: str | None, signature: list[Any]) -> State:
+    if found is None or found.size == 0:
+        return "lost"
+    if found.size == size:
+        return "whole" if fingerprint in (None, found.fingerprint) else "touched"
+    if found.size > size or not signature:
+        return "edited"
+    literal, *checksums = _signature(file.read(0, HEAD_BYTES))
+    return "lost" if signature[0].startswith(literal) and signature[1 : len(checksums) + 1] == checksums else "edited"
+
+
+def restored(metadata: Sequence[Metadata]) -> list[Metadata]:
+    """Blocks' metadata from a receipt or a file's record. Version 0.1.0 did not give the count of captures apart."""
+    return [{"captures": len(own["clipped"])} | own for own in metadata]
+
+
+class Receipt(NamedTuple):
+    """A receipt as it was read, with what has become of each of its files."""
+
+    states: dict[str, State]
+    metadata: list[Metadata]
+
+    @classmethod
+    def read(cls, site: Site, name: str, files: Mapping[str, FileInfo]) -> "Receipt | None":
+        """None if it is missing or damaged. ``files`` lists the site."""
         try:
-            entry = json.loads(self.location.read())
-            whole = all((self.base / path).size() == size for path, size in entry["files"].items())
-            return list(map(Note.decode, entry["notes"])) if whole else None
+            entry = json.loads((site.work / name).read())
+            fingerprints, signatures = entry.get("fingerprints", {}), entry.get("signatures", {})
+            states = {
+                path: _state(site.root / path, files.get(path), size, fingerprints.get(path), signatures.get(path, []))
+                for path, size in entry["files"].items()
+            }
+            return cls(states, restored(entry["notes"]))
         except (FileNotFoundError, ValueError):
             return None
 
-    def remove_with_files(self) -> None:
-        files = json.loads(self.location.read_if_present() or "{}").get("files", ())
-        for file in (self.location, *(self.base / path for path in files)):
-            file.remove()
+    @property
+    def is_intact(self) -> bool:
+        return set(self.states.values()) <= {"whole", "touched"}
+
+
+def remove_with_files(site: Site, name: str) -> None:
+    files = json.loads((site.work / name).read_if_present() or "{}").get("files", ())
+    for file in (site.work / name, *(site.root / path for path in files)):
+        file.remove()

@@ -39,10 +39,10 @@ def _by_channel(files: Sequence[str], channels: Sequence[str]) -> Iterator[list[
 
 def _may_be_cut(field: Field, files: Sequence[str]) -> bool:
     """Coordinates outlive a reordering, so they are trusted only after our own operations."""
-    is_ours = field.variable.lineage.captures is not None
-    is_whole = set(field.captures.values()) == {field.facts.get("captures")}
-    may_be_planes = "Z" in field.header.axes and len(files) % field.header.planes == 0
-    is_selection = any(step["operation"] == "select" for step in field.header.record["recipe"])
+    is_ours = field.stacks.lineage.is_tracked
+    is_whole = set(field.captures) == {field.facts.get("captures")}
+    may_be_planes = "Z" in field.image.axes and len(files) % field.image.planes == 0
+    is_selection = any(step["operation"] == "select" for step in field.image.record["recipe"])
     # The files of an OME set are one image by their metadata, and no longer would be.
     is_set = ".ome." in files[0].lower() and "*" not in field.facts.get("source", "")
     return is_ours and is_whole and not (may_be_planes or is_selection or is_set)
@@ -53,8 +53,8 @@ def with_files(field: Field) -> list[tuple[Field, Sequence[str], bool]]:
     files = str(field.facts["files"]).split("\n") if field.facts.get("files") else []
     if len(files) < 2 or not _may_be_cut(field, files):
         return [(field, files, False)]
-    captures, channels = field.facts["captures"], field.header.channels
-    ways = list(_by_channel(files, channels)) if "C" in field.header.axes else []
+    captures, channels = field.facts["captures"], field.image.channels
+    ways = list(_by_channel(files, channels)) if "C" in field.image.axes else []
     for way in ways:
         if all(len(own) == captures for own in way) and len({own[0] for own in way}) == len(way):
             return [(field.channel(i), own, True) for i, own in enumerate(way)]

@@ -9,8 +9,8 @@ import xarray as xr
 from fmdscale.errors import InputError, StoreError
 from fmdscale.io.opening import is_store, open_groups
 from fmdscale.io.storage.location import Location, Source
+from fmdscale.saving.guards import refuse_own_source
 from fmdscale.saving.save import as_groups
-from fmdscale.saving.targets import refuse_own_source
 from fmdscale.studies.report.findings import examine
 from fmdscale.studies.report.page import SIGNATURE, render
 from fmdscale.studies.report.stacks import list_stacks, pair

@@ -6,6 +6,7 @@ from typing import Any
 import xarray as xr
 
 from fmdscale.errors import InputError
+from fmdscale.grids import Array, is_sparse
 from fmdscale.schema import check_frame_size, image_names, stack_dims, stored_order
 
 # xarray would apply these on opening, to values that are stored as they are.
@@ -29,6 +30,10 @@ def _check_images(name: str, images: xr.DataArray) -> None:
     check_frame_size(images.sizes["y"], images.sizes["x"], name)
 
 
+def _stored_values(variable: xr.Variable) -> Array:
+    return variable.data.entries if is_sparse(variable) else variable.values
+
+
 def _check_dataset(dataset: xr.Dataset) -> None:
     for name in (*dataset.variables, *dataset.dims):
         _check_name(name)
@@ -43,7 +48,7 @@ def _check_dataset(dataset: xr.Dataset) -> None:
     for name, variable in dataset.variables.items():
         is_objects = variable.dtype.kind == "O" and variable.chunks is None
         if variable.dtype.kind not in "buifmMOUT" or (
-            is_objects and not all(isinstance(value, str) for value in variable.values.flat)
+            is_objects and not all(isinstance(value, str) for value in _stored_values(variable).flat)
         ):
             raise InputError(f"{name} holds other things than real numbers, times or text. Convert or drop it.")
 

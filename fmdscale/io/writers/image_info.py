@@ -11,7 +11,7 @@ RECORD_KEY = "fmdscale"
 
 
 @dataclass(frozen=True, eq=False)
-class Header:
+class ImageInfo:
     """One field of view. Its number of captures is known only when they are computed."""
 
     name: str

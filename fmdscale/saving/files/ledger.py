@@ -1,0 +1,96 @@
+"""A folder's list of the files that its job has written, so that any others are left alone."""
+
+import json
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import PurePosixPath
+from typing import Any
+
+from fmdscale.errors import StoreError
+from fmdscale.io.sources.file import READING_THREADS
+from fmdscale.io.storage.location import FileInfo, Location
+from fmdscale.kernels.threads import parallel_map
+from fmdscale.saving.files.names import folded
+from fmdscale.saving.files.plan import Site
+from fmdscale.saving.files.receipts import Receipt
+
+LEDGER = "ledger.json"
+
+
+@dataclass
+class Entry:
+    """One output."""
+
+    subject: str
+    paths: list[str]
+    fov: list[Any] = field(default_factory=list)  # its modality, sample, source and number, if it has all those
+    sources: list[list[int]] = field(default_factory=list)  # the id and length of each stack that it was made from
+    unfinished: bool = False  # until a run that covers it has committed
+
+
+@dataclass
+class Ledger:
+    job: str
+    indexes: list[str]  # paths that describe the whole
+    entries: dict[str, Entry]  # by each output's id
+
+    def encode(self) -> dict[str, Any]:
+        outputs = {own: {"stamp": own, **asdict(entry)} for own, entry in self.entries.items()}
+        return {"job": self.job, "indexes": self.indexes, "outputs": outputs}
+
+    @classmethod
+    def decode(cls, content: Mapping[str, Any]) -> "Ledger":
+        """Version 0.1.0 listed the outputs by their subjects."""
+        outputs = {key: dict(entry) for key, entry in content["outputs"].items()}
+        entries = {entry.pop("stamp"): Entry(**{"subject": key} | entry) for key, entry in outputs.items()}
+        return cls(content["job"], list(content["indexes"]), entries)
+
+    def write(self, work: Location, exclusive: bool = False) -> None:
+        (work / LEDGER).write([json.dumps(self.encode()).encode()], exclusive, durable=True)
+
+
+def read_ledger(work: Location) -> Ledger | None:
+    try:
+        content = (work / LEDGER).read_if_present()
+        return None if content is None else Ledger.decode(json.loads(content))
+    except (ValueError, KeyError, TypeError):
+        raise StoreError(f"{work / LEDGER} is corrupt. Restore it, or choose another target.") from None
+
+
+def require_inside(paths: Iterable[str], listed_in: Location) -> None:
+    for path in map(PurePosixPath, paths):
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise StoreError(f"{listed_in} names {path}, outside its folder. Choose another target.")
+
+
+class Listing:
+    """The files that a site holds, and the receipts among them."""
+
+    def __init__(self, site: Site, files: Mapping[str, FileInfo]) -> None:
+        self.site, self.files, self.work = site, files, site.work.relative_to(site.root)
+        self._below, self._work_files = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+        for path in files:
+            folder, name = posixpath.split(path)
+            if folder == self.work:
+                self._work_files[name.partition("-")[0]].append(name)
+            elif not path.startswith(f"{self.work}/"):
+                for key in {path, path.partition("/")[0]}:
+                    self._below[folded(key)].append(path)
+
+    def at(self, paths: Iterable[str]) -> list[str]:
+        """The files at these paths, or below those that are folders at the top. Case does not count."""
+        return [file for path in paths for file in self._below.get(folded(path), ())]
+
+    def work_files(self, output_id: str) -> list[str]:
+        return [f"{self.work}/{name}" for name in self._work_files.get(output_id, ())]
+
+    def receipts(self, ids: Sequence[str]) -> dict[str, dict[str, Receipt]]:
+        """By output, and then by name."""
+        names = [(own, name) for own in ids for name in self._work_files.get(own, ()) if name.endswith(".json")]
+        read = parallel_map(lambda pair: Receipt.read(self.site, pair[1], self.files), names, READING_THREADS)
+        receipts: dict[str, dict[str, Receipt]] = {own: {} for own in ids}
+        for (own, name), receipt in zip(names, read, strict=True):
+            receipts[own] |= {name: receipt} if receipt else {}
+        return receipts

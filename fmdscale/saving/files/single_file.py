@@ -1,0 +1,85 @@
+"""The sink for one TIFF or OME-TIFF, which says itself what made it. Its blocks wait in a hidden folder beside it."""
+
+import contextlib
+import os
+from typing import Any
+
+from fmdscale.errors import InputError
+from fmdscale.io.sources.listing import EXPORT_WORK
+from fmdscale.io.writers.tiff import read_record
+from fmdscale.lineage import hex_digest
+from fmdscale.saving.engine import Run
+from fmdscale.saving.files.plan import Output, Site, id_of
+from fmdscale.saving.files.receipts import Receipt, restored
+from fmdscale.saving.files.sink import FilesSink, checksums, not_ours, taken
+from fmdscale.saving.files.tiff_files import TiffPacker, is_ome, tiff_bundle
+
+
+class SingleFile(FilesSink):
+    def recover(self) -> None:
+        """A file is replaced in one step, so no commit is ever half done."""
+
+    def _output(self) -> Output:
+        fields, name = self.fields, self.target.name
+        if len(fields) > 1 and not is_ome(name):
+            raise InputError(
+                f"{self.target} can hold one field of view, but there are {len(fields):,}. "
+                "Select one, or write a folder, .ome.tif, .ome.zarr or .zarr."
+            )
+        outline = hex_digest([[field.labels, field.subject, field.scale] for field in fields])
+        self.identity = {"stamp": id_of(fields), "outline": outline}
+        packer = TiffPacker([(name, None)], self.identity, may_replace=self.overwrite or self.replace)
+        return Output(fields[0], [], [tiff_bundle([(field, p) for field in fields for p in field.pieces()], packer)])
+
+    def _is_current(self, run: Run, output: Output, record: dict[str, Any]) -> bool:
+        """Whether the file is this result: by its id, or else by its pixels, as after its source was touched."""
+        if record.get("stamp") == output.id:
+            return True
+        if not {image["job"] for image in record["images"]} <= {field.image.record["job"] for field in self.fields}:
+            raise taken(self.target, "holds the result of another job")
+        if self.replace:
+            return False
+        stored = [block.get("checksum") for block in record["blocks"]]
+        if record.get("outline") != self.identity["outline"] or checksums(run, [output])[output] != stored:
+            raise taken(self.target, "holds the result of another job, or of a source that has changed since")
+        return True
+
+    def plan(self, run: Run) -> None:
+        target, output = self.target, self._output()
+        self.site = site = Site(target.parent, target.parent / f".{target.name[:100]}{EXPORT_WORK}")
+        self.sites, self.stored_stacks = {output: site}, set[str]()
+        files = {f"{site.work.name}/{path}": info for path, info in site.work.files().items()}
+        if target.exists():
+            if not target.is_file():
+                raise not_ours(target)
+            files[target.name] = target.stat()
+            if not self.overwrite:
+                if (record := read_record(target)) is None:
+                    raise taken(target, "exists, and is not a whole TIFF of fmdscale's")
+                if self._is_current(run, output, record):
+                    self.stored_stacks = {stack for image in record["images"] for stack in image["stacks"]}
+                    self.take_as_done(output.bundles[0], restored(record["blocks"]))
+        if self.count_pending():
+            names = [name for name in output.receipt_names.values() if f"{site.work.name}/{name}" in files]
+            found = {name: Receipt.read(site, name, files) for name in names}
+            whole = {name: own for name, own in found.items() if own and set(own.states.values()) <= {"whole"}}
+            self.take_receipts(output, whole)
+
+    def claim(self) -> bool:
+        if self.count_pending():
+            self.site.work.make_folder()
+        return True
+
+    def assemble(self, run: Run) -> None:
+        """A file that lacks failed stacks does not replace one that has them."""
+        if not any(field.failed and self.stored_stacks & {*field.image.record["stacks"]} for field in self.fields):
+            super().assemble(run)
+        with contextlib.suppress(OSError):  # unless it holds blocks for the next run
+            os.rmdir(self.site.work.url)
+
+    def commit(self, run: Run) -> None:
+        if self.target.exists():
+            self.target.flush()
+        self.site.work.remove()
+        self.require_frames(run)
+        self.gather_tables(run)
