@@ -26,7 +26,6 @@ from benchmarks.floors import CAMERA, NOISE, SIZES, Input, on_all_cores
 from fmdscale.cli import main
 from fmdscale.io.storage.location import Location
 from fmdscale.kernels import clipping
-from fmdscale.kernels.denoise import checks
 from fmdscale.kernels.estimators.likelihood import log_likelihood
 from fmdscale.kernels.methods.ksvd import learn_dictionary
 from fmdscale.kernels.methods.patches import sample_patches
@@ -36,6 +35,7 @@ from fmdscale.kernels.simulation.scenes import draw_scene
 from fmdscale.nets.sampler import Block
 from fmdscale.nets.settings import choose_settings
 from fmdscale.nets.training import Trainer, TrainingData
+from fmdscale.ops.checking import check_frame
 from fmdscale.schema import is_image
 from fmdscale.studies.report.measuring import MOST_CAPTURES
 from fmdscale.training.run_folder import RunFolder
@@ -107,7 +107,7 @@ def jobs(data):
         "psnr": lambda: Job(data.scoring("psnr"), lambda x: fs.psnr(x, truth, data_range=255)),
         "ssim": lambda: Job(data.scoring("ssim"), lambda x: fs.ssim(x, truth, data_range=255)),
         "check_denoised": lambda: Job(
-            data.each_frame(lambda f: checks.compare_with_model(f, f, NOISE)), lambda x: fs.check_denoised(x, x, PAIR)
+            data.each_frame(lambda f: check_frame(f, truth, *NOISE)), lambda x: fs.check_denoised(x, truth, PAIR)
         ),
         "log_likelihood": lambda: Job(
             data.each_frame(lambda f: log_likelihood(f, truth, NOISE._replace(offset=95.5))),

@@ -28,13 +28,18 @@ def _made_up_correlation(rng, noise, counts):
     return scaled(noise, between(rng, 2, 50), spectrum_of(rng.uniform(0.3, 0.7) ** np.arange(4.0) ** 2).clip(0.01))
 
 
-def _scene_as_noise(rng, noise, counts):
-    """The frame's own spectrum, as an estimator finds it that takes all fine structure for noise."""
+def block_power(counts):
+    """The variance of each 8x8 DCT coefficient. The mean's is taken from its neighbours."""
     rows, columns = (size // 8 for size in counts.shape[-2:])
     blocks = counts[..., : 8 * rows, : 8 * columns].reshape(-1, 8, columns, 8).astype(float)
     power = np.mean(fft.dctn(blocks, axes=(1, 3), norm="ortho") ** 2, axis=(0, 2)) + 1e-6
     power[0, 0] = (power[0, 1] + power[1, 0]) / 2
-    power **= rng.uniform(0.7, 1)
+    return power
+
+
+def _scene_as_noise(rng, noise, counts):
+    """The frame's own spectrum, as an estimator finds it that takes all fine structure for noise."""
+    power = block_power(counts) ** rng.uniform(0.7, 1)
     variance = float(noise.a * counts.mean() + noise.b)
     return scaled(noise, max(power.mean() / variance, 1), power)
 

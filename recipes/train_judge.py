@@ -13,27 +13,40 @@ from pathlib import Path
 import numpy as np
 import tifffile
 import torch
-from scipy import ndimage, special
+import xarray as xr
+from scipy import fft, ndimage, special
 
 from benchmarks.common import data
-from benchmarks.harm_cases import DETECTORS, SCENES, Detector, between, make_case, record
-from benchmarks.wrong_models import MODELS, scaled
+from benchmarks.harm_cases import DETECTORS, SCENES, between, make_case, record
+from benchmarks.wrong_models import MODELS, block_power, scaled
 from fmdscale.kernels.denoise.pipeline import denoise_frame
 from fmdscale.kernels.denoise.residual import measure_residual
 from fmdscale.kernels.noise.model import WHITE, NoiseModel
 from fmdscale.ops.methods import make_denoiser
+from fmdscale.schema import SPECTRUM_DIMS
 
 FIRST_SEED = 1000  # past the benchmark's
 METHODS = {"bm3d": 0.62, "fmdnet": 0.24, "nlm": 0.07, "purelet": 0.07}
 WIDTHS = 96, 48
 
 
-def colour_camera(rng):
-    """Noise that is smoothed before it is rounded: its spectrum falls to a white floor, as a scene's does."""
-    sigma = rng.uniform(0.45, 0.85)
-    return Detector(
-        between(rng, 0.1, 3), between(rng, 3, 30), 100, 0, lambda f: ndimage.gaussian_filter(f, sigma, axes=(-2, -1))
-    )
+def colour_camera(rng, photons):
+    """Counts, truth and model. Noise is smoothed and then rounded, so it falls to a white floor, as a scene does."""
+    frequency = np.hypot(*np.meshgrid(*map(np.fft.fftfreq, photons.shape[-2:]), indexing="ij"))
+    response = np.exp(-((frequency / rng.uniform(0.25, 0.45)) ** rng.uniform(2, 5)))
+    blotches = rng.choice([0, 1]) * rng.uniform(0, 1) * np.exp(-((frequency / rng.uniform(0.04, 0.15)) ** 2))
+    read_noise = between(rng, 2, 30)
+    warm_pixels = rng.exponential(read_noise * between(rng, 0.3, 4), photons.shape)
+    warm_pixels *= rng.random(photons.shape) < between(rng, 1e-4, 0.03)
+    signal = fft.ifft2(fft.fft2(photons) * response).real
+    noise = rng.poisson(photons) - photons + read_noise * rng.standard_normal(photons.shape) + warm_pixels
+    noise = fft.ifft2(fft.fft2(noise - noise.mean()) * (response + blotches)).real
+    gain = between(rng, 0.7, 12) / noise.std()
+    counts = np.rint(gain * (signal + noise + between(rng, 0.02, 0.35) * noise.std() * rng.normal(size=noise.shape)))
+    power = block_power(counts - gain * signal)
+    a = power.mean() / (gain * (photons.mean() + read_noise**2))
+    spectrum = (SPECTRUM_DIMS, power / power.mean())
+    return counts, gain * signal, xr.Dataset({"a": a, "b": a * gain * read_noise**2, "offset": 0, "spectrum": spectrum})
 
 
 def recording(number, rng):
@@ -41,16 +54,19 @@ def recording(number, rng):
     counts = np.array([count for *_, count in SCENES.values()])
     case = make_case(f"{rng.choice(list(SCENES), p=counts / counts.sum())}-{FIRST_SEED + number}")
     truth, kind = case.truth, rng.random()
-    if kind < 0.1:
+    if kind < 0.12:
         files = sorted(data("clean").glob("*.[tT][iI][fF]"))
         image = np.squeeze(tifffile.imread(files[rng.integers(len(files))])).astype(float)
         if image.ndim == 2:
             top, left = (rng.integers(max(size - 256, 1)) for size in image.shape)
             truth = ndimage.gaussian_filter(image[top : top + 256, left : left + 256], 0.8)[::2, ::2]
-    if kind < 0.25 and case.detector != "real" and np.ptp(truth):
+    if kind < 0.3 and case.detector != "real" and np.ptp(truth):
         photons = truth - truth.min() + between(rng, 0.002, 0.2) * np.ptp(truth)
-        detector = colour_camera if kind > 0.1 or rng.random() < 0.3 else DETECTORS[rng.choice(list(DETECTORS))]
-        counts, truth, noise = record(rng, photons * between(rng, 0.3, 1000) / photons.mean(), detector(rng))
+        photons *= between(rng, 0.3, 1000) / photons.mean()
+        if kind > 0.06:
+            counts, truth, noise = colour_camera(rng, photons)
+        else:
+            counts, truth, noise = record(rng, photons, DETECTORS[rng.choice(list(DETECTORS))](rng))
     else:
         counts, truth, noise = case.counts.values, case.truth, case.noise
     counts, truth = (np.array(values, np.float32, ndmin=3) for values in (counts, truth))
@@ -121,7 +137,7 @@ def fit(table, steps=12_000):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--recordings", type=int, default=8000)
+    parser.add_argument("--recordings", type=int, default=4000)
     options = parser.parse_args()
     np.savez(options.output, *fit(np.stack([row for number in range(options.recordings) for row in examples(number)])))
 

@@ -29,7 +29,7 @@ def _noise_model(noise: str, dataset: "xr.Dataset", pooling: Pooling) -> "xr.Dat
 def _summarise_checks(outcome: "Outcome") -> None:
     from fmdscale.datasets import without_sparse_grid
     from fmdscale.messages import list_briefly, plural
-    from fmdscale.studies.self_check import concerns
+    from fmdscale.studies.self_check import concerns, verdict
 
     lines = [
         f"  {f'{source}, ' if source else ''}{stack}: {reason}"
@@ -39,7 +39,7 @@ def _summarise_checks(outcome: "Outcome") -> None:
     if lines:
         say(f"Worth a look, {plural(len(lines), 'stack')}:\n{list_briefly(lines)}")
     elif outcome.tables:
-        say("Every stack kept its mean, and what was removed fits its noise.")
+        say(verdict(outcome.tables.values()))
 
 
 def denoise(

@@ -43,7 +43,9 @@ def check_denoised(images: Any, denoised: Any, noise: Noise = "auto", *, axes: s
     figures = Operand(map_frames("check", check_frame, operands, {"figure": len(CHECKS)}, float), ["figure"])
     checks = xr.Dataset(
         {
-            name: finish(map_frames(name, itemgetter(i), [figures], {}, float), array, name, {"operation": name}, [result])
+            name: finish(
+                map_frames(name, itemgetter(i), [figures], {}, float), array, name, {"operation": name}, [result]
+            )
             for i, name in enumerate(CHECKS)
         }
     )

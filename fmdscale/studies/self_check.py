@@ -1,19 +1,25 @@
 """A denoising run that checks itself, and what the checks say in plain words."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fmdscale.datasets import sources_of
+from fmdscale.messages import plural
 from fmdscale.ops.checking import check_denoised
 from fmdscale.ops.denoising import denoise
 from fmdscale.schema import SERIES_DIMS, stack_namer
 
 _MOST_SHIFT = 0.005
-_LEAST_REMOVED, _MOST_REMOVED = 0.1, 1.3  # of the noise's variance
+_MOST_REMOVED = 1.3  # of the model's variance
+_LEAST_REMOVED = 0.03  # of the raw frame's finest grain
+_MOST_RISK, _CERTAIN = 0.3, 0.9  # over a run of frames, and in one
+_RUN = 4
 
 
 class Concern(NamedTuple):
@@ -34,26 +40,72 @@ def checked_result(images: xr.DataArray, method: str, noise: xr.Dataset, **optio
     return denoised.to_dataset().assign(extras)
 
 
-def _reason(shift: float, ratio: float, note: str) -> str:
-    if np.isnan(ratio):
-        return f"left as it was: {note or 'its noise model is nil'}"
-    if shift > _MOST_SHIFT:
-        return f"a frame's mean moved by {shift:.1%}"
-    if ratio > _MOST_REMOVED:
-        return f"{ratio:.1f} times the noise's variance was removed, so detail may have gone too"
-    return f"only {ratio:.0%} of the noise's variance was removed"
+def _worst_run(values: xr.DataArray, inside: Sequence[str]) -> xr.DataArray:
+    """The largest mean over a few frames in a row, so that a chance reading in a long movie does not count."""
+    if not inside:
+        return values
+    along = max(inside, key=lambda dim: values.sizes[dim])
+    run = min(_RUN, values.sizes[along])
+    runs = sliding_window_view(values.transpose(..., along).values, run, axis=-1)
+    return xr.DataArray(np.nanmean(runs, axis=-1), dims=values.transpose(..., along).dims).max(inside)
+
+
+def _by_stack(result: xr.Dataset) -> xr.Dataset:
+    """Each stack's figures, from those of its frames."""
+    shifts = result["mean_shift"]
+    inside = [dim for dim in SERIES_DIMS if dim in shifts.dims]
+    # A stored result may hold only the checks that use the noise model.
+    risk, removed = (result.get(name, np.nan * shifts) for name in ("harm_risk", "share_removed"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # absent stacks are all NaN
+        figures = {
+            "frames": shifts.count(inside),
+            "shift": abs(shifts).max(inside),
+            "ratio": result["residual_ratio"].median(inside),
+            "risk": risk.max(inside),
+            "lasting_risk": _worst_run(risk, inside),
+            "risky": (risk > _MOST_RISK).sum(inside),
+            "unchanged": (removed == 0).sum(inside),
+            "least_removed": -_worst_run(-removed, inside),
+        }
+    return xr.Dataset(figures).transpose(*figures["frames"].dims)
+
+
+def _reason(stack: Any, note: str) -> str:
+    """Empty if nothing is amiss."""
+    cause = note or "its noise model is nil"
+    if np.isnan(stack.ratio) and not stack.least_removed > 0:
+        return f"left as it was: {cause}"
+    if stack.lasting_risk > _MOST_RISK or stack.risk > _CERTAIN:
+        frames = f"{stack.risky:,} of {stack.frames:,} frames" if stack.frames > 1 else "the frame"
+        return f"structure was removed with the noise, so {frames} may be worse than raw. Check the noise model"
+    if stack.unchanged:
+        return f"{stack.unchanged:,} of {plural(stack.frames, 'frame')} left as they were: {cause}"
+    if stack.shift > _MOST_SHIFT:
+        return f"a frame's mean moved by {stack.shift:.1%}"
+    if stack.ratio > _MOST_REMOVED:
+        return f"{stack.ratio:.1f} times the noise's variance was removed, so detail may have gone too"
+    if stack.least_removed < _LEAST_REMOVED:
+        return f"only {stack.least_removed:.0%} of the noise's variance was removed, so frames are nearly raw"
+    return ""
 
 
 def concerns(result: xr.Dataset) -> Iterator[Concern]:
-    """The stacks that are worth a look, by their largest ``mean_shift`` and their median ``residual_ratio``."""
-    inside = [dim for dim in SERIES_DIMS if dim in result["mean_shift"].dims]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # absent stacks are all NaN
-        largest, median = abs(result["mean_shift"]).max(inside), result["residual_ratio"].median(inside)
-    shifts, ratios = largest.values, median.transpose(*largest.dims).values
+    """The stacks that are worth a look, each with its gravest reason. ``result`` holds `check_denoised`'s figures."""
+    stacks = _by_stack(result)
+    frames = stacks["frames"]
     notes = result.variables.get("note", xr.Variable((), ""))
-    notes = notes.isel(dict.fromkeys(inside, 0), missing_dims="ignore").set_dims(largest.sizes)
-    name_of, sources = stack_namer(largest, tuple(map(str, largest.dims))), sources_of(result, largest.sizes)
-    fine = (shifts <= _MOST_SHIFT) & (ratios >= _LEAST_REMOVED) & (ratios <= _MOST_REMOVED)
-    for at in map(tuple, np.argwhere(~fine & ~np.isnan(shifts))):
-        yield Concern(name_of(at), sources[at], _reason(shifts[at], ratios[at], notes.values[at]))
+    notes = notes.isel(dict.fromkeys(SERIES_DIMS, 0), missing_dims="ignore").set_dims(frames.sizes).values
+    name_of, sources = stack_namer(frames, tuple(map(str, frames.dims))), sources_of(result, frames.sizes)
+    columns = {str(name): column.values for name, column in stacks.data_vars.items()}
+    for at in map(tuple, np.argwhere(frames.values > 0)):
+        if reason := _reason(SimpleNamespace(**{name: column[at] for name, column in columns.items()}), notes[at]):
+            yield Concern(name_of(at), sources[at], reason)
+
+
+def verdict(results: Iterable[xr.Dataset]) -> str:
+    """What the checks showed where they found no concern, and no more than they tested."""
+    untested = sum(int(((stacks["frames"] > 0) & stacks["risk"].isnull()).sum()) for stacks in map(_by_stack, results))
+    if untested:
+        return f"Every stack kept its mean. Too small to check for lost structure: {plural(untested, 'stack')}."
+    return "Every stack kept its mean, and what was removed shows no sign of a frame made worse."

@@ -33,7 +33,7 @@ _TINY = np.float32(1e-12)
 
 
 class Residual(NamedTuple):
-    tiles: int  # that were measured; those with NaN, or that the denoiser left as they were, do not count
+    tiles: int  # that were measured; not those that are blank, hold NaN, or were left as they were
     removed: float  # the residual's share of the raw frame's variance at the finest scale, averaged over tiles
     features: Array
 
@@ -120,13 +120,15 @@ def _sum_tiles(noisy: Floats, denoised: Floats) -> tuple[Array, Array, Array]:
     for top in range(0, height - BLOCK + 1, BLOCK):
         for left in range(0, width - _OVERHANG if width >= LANES + _OVERHANG else 0, LANES):
             start = top * width + min(left, width - LANES - _OVERHANG)
-            squares = levels = overhang = splat(0)
+            first = noisy[top, start - top * width]
+            squares = levels = overhang = relief = splat(0)
             for at in range(start, start + BLOCK * width, width):
                 change = load(noisy, at) - load(denoised, at)
                 squares, levels = squares + change * change, levels + load(denoised, at)
+                relief += abs(load(noisy, at) - first)
                 overhang += load(noisy, at + _OVERHANG) - load(denoised, at + _OVERHANG)
             variance, level = total(squares) / np.float32(_TILE), total(levels) / np.float32(_TILE)
-            if not (variance > (1e-6 * level) ** 2 and np.isfinite(variance + total(overhang))):
+            if not (total(relief) > 0 and variance > (1e-6 * level) ** 2 and np.isfinite(variance + total(overhang))):
                 continue
             scale = np.float32(1) / np.sqrt(variance)
             for y in range(BLOCK):
