@@ -37,7 +37,7 @@ class _Settings(NamedTuple):
 
 # Correlated noise has few degrees of freedom in a block, so matching finds blocks with like noise,
 # which then passes for signal. Matching on a whitened guide and shrinking harder gains about 2 dB.
-_WHITE = _Settings(2.75, 2.75, 0.85, 0.85, 0.3, 0.0)
+_WHITE = _Settings(3.3, 3.05, 0.32, 0.6, 0.45, 0.0)
 _CORRELATED = _Settings(4.6, 3.2, 3.0, 1.5, 0.55, 0.85)
 
 _LEAST_VARIANCE = 1e-4
