@@ -7,7 +7,6 @@ truth is the mean of the *other* captures, and the variance that is left in that
 from typing import NamedTuple
 
 import numpy as np
-from skimage.measure import block_reduce
 
 from fmdscale.kernels.types import Array
 
@@ -33,8 +32,9 @@ class Gain(NamedTuple):
 
 def _tiles(values: Array) -> Array:
     """Means of whole tiles, along the last axis. One NaN makes its tile NaN."""
-    lead = values.shape[:-2]
-    return np.asarray(block_reduce(values, (*(1 for _ in lead), _TILE, _TILE), np.mean, np.nan)).reshape(*lead, -1)
+    *lead, rows, columns = (*values.shape[:-2], *(size // _TILE for size in values.shape[-2:]))
+    tiles = values[..., : rows * _TILE, : columns * _TILE].reshape(*lead, rows, _TILE, columns, _TILE)
+    return np.asarray(tiles.mean(axis=(-3, -1))).reshape(*lead, rows * columns)
 
 
 def _brightness(tiles: Array) -> tuple[Array, Array]:

@@ -111,6 +111,24 @@ def bleaching(axes: Axes, means: xr.DataArray, offset: xr.DataArray) -> None:
     _at_least(axes, 90, 105)
 
 
+def traces(axes: Axes, raw: Array, denoised: Array | None = None) -> None:
+    """A line for each row of ``raw``, one above the other and numbered from the top."""
+    _label(axes, "Traces", "capture", "")
+    known = np.ma.masked_invalid(raw)
+    means, step = known.mean(axis=1).filled(0), float(np.ptp(known, axis=1).filled(0).max()) or 1.0
+    heights = -step * np.arange(len(raw))
+    for values, colour, name in ((raw, _GREY, "raw"), (denoised, _BLUE, "denoised")):
+        if values is not None:
+            lines = axes.plot(
+                (values - (means - heights)[:, None]).T, color=colour, linewidth=0.7 if name == "raw" else 1.3
+            )
+            lines[0].set_label(name)
+    axes.set_yticks(heights, [str(number + 1) for number in range(len(raw))])
+    axes.set_ylabel(f"{step:.3g} between traces")
+    axes.margins(x=0)
+    axes.legend(frameon=False, fontsize=9, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98))
+
+
 def clipping(axes: Axes, shares: xr.DataArray) -> None:
     _label(axes, "Clipping", "capture", "% of pixels")
     _lines(axes, 100 * _over_planes(shares), _BLUE)

@@ -27,11 +27,12 @@ def _range(values: Array, percentiles: tuple[float, float]) -> tuple[float, floa
 
 
 def pictures(raw: Array, denoised: Array | None = None) -> dict[str, Picture]:
-    """``raw``, and with a result, ``denoised`` on the same scale and the ``residual``, raw minus denoised."""
+    """``raw``, and with a result, ``denoised`` and the ``residual``, raw minus denoised. The result sets the scale."""
     raw = raw.astype(np.float64)
-    before = Picture(raw, *_range(raw, (0.1, 99.9)), _GREY)
     if denoised is None:
-        return {"raw": before}
+        return {"raw": Picture(raw, *_range(raw, (0.1, 99.9)), _GREY)}
+    # In dim light the raw frame's range is that of its noise, on which the result would look flat.
+    before = Picture(raw, *_range(denoised, (0.1, 99.9)), _GREY)
     with np.errstate(invalid="ignore"):
         residual = raw - denoised
     _, reach = _range(np.abs(residual), (0, 99.5))

@@ -29,8 +29,7 @@ class Kind(IntEnum):
     NOISE = 3
     DRIFT = 4
     BRIGHTNESS = 5
-    MOTION = 6
-    MISSING = 7
+    MISSING = 6
 
 
 class Reason(NamedTuple):
@@ -76,8 +75,6 @@ def _of_stack(found: Measured, usual_gain: float) -> Iterator[Reason]:
     if abs(bleaching) > _MOST_BLEACHING:
         text = f"The signal {'falls' if bleaching > 0 else 'rises'} by {abs(bleaching):.0%} from first capture to last."
         yield Reason(Kind.BRIGHTNESS, text)
-    if motion > MOVING:
-        yield Reason(Kind.MOTION, "The scene moves or changes, so the mean of its captures is no ground truth.")
 
 
 def attention(

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -16,6 +17,7 @@ from fmdscale.kernels.types import Array
 from fmdscale.studies import charts
 from fmdscale.studies.pictures import Picture, pictures
 from fmdscale.studies.report.measuring import Measured
+from fmdscale.studies.report.series import FEWEST_FRAMES, brightest_row, read_series, trace_most_active
 from fmdscale.studies.report.stacks import Stack, evenly
 
 MOST_LINES = 12
@@ -29,13 +31,36 @@ class Shown(NamedTuple):
     high: float
 
 
+class ScaleBar(NamedTuple):
+    share: float  # of the picture's width
+    label: str
+
+
+class Cut(NamedTuple):
+    """One row of the crop, in frame after frame."""
+
+    pictures: dict[str, Shown]
+    row: int
+    frames: int
+
+
+@dataclass
+class Illustration:
+    pictures: dict[str, Shown]
+    window: tuple[slice, slice]  # where in the frame they lie
+    scale_bar: ScaleBar
+    cuts: dict[str, Cut] = field(default_factory=dict)
+    traces: str = ""
+    places: Sequence[tuple[int, int]] = ()  # of the traces, in the crop
+
+
 def _url(kind: str, content: io.BytesIO) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def _chart(draw: Callable[..., None], *values: Any) -> str:
-    figure, content = Figure(figsize=(3.9, 2.9)), io.BytesIO()
-    draw(figure.add_axes((0.19, 0.17, 0.77, 0.72)), *values)
+def _chart(draw: Callable[..., None], *values: Any, wide: bool = False) -> str:
+    figure, content = Figure(figsize=(12 if wide else 3.9, 2.9)), io.BytesIO()
+    draw(figure.add_axes((0.05, 0.17, 0.94, 0.72) if wide else (0.19, 0.17, 0.77, 0.72)), *values)
     with matplotlib.rc_context(_SVG):  # type: ignore[arg-type]
         figure.savefig(content, format="svg", metadata={"Date": None})
     return _url("svg+xml", content)
@@ -80,8 +105,34 @@ def _png(picture: Picture) -> Shown:
     return Shown(_url("png", content), picture.low, picture.high)
 
 
-def pictures_of(stack: Stack, result: Stack | None) -> tuple[dict[str, Shown], tuple[slice, slice]]:
-    """Of the first capture's middle plane, and where in it they lie."""
-    frames = [one.frames().isel(z=stack.shape[0] // 2, capture=0).values for one in (stack, result) if one]
+def _scale_bar(width: int, pixel_size: float) -> ScaleBar:
+    """The longest round length within a quarter of the picture."""
+    size, unit = (pixel_size, "\N{MICRO SIGN}m") if pixel_size > 0 else (1.0, "px")
+    decade = 10 ** np.floor(np.log10(width * size / 4))
+    length = max(step * decade for step in (1, 2, 5) if step * decade <= width * size / 4 * 1.001)
+    return ScaleBar(length / size / width, f"{length:g} {unit}")
+
+
+def _cut(series: Sequence[Array], row: int) -> Cut:
+    shown = pictures(*(frames[:, row] for frames in series))
+    return Cut({name: _png(picture) for name, picture in shown.items() if name != "residual"}, row, len(series[0]))
+
+
+def illustrate(stack: Stack, result: Stack | None) -> Illustration:
+    """A bright part of the middle plane's first capture, and its course through time and depth."""
+    both = [one for one in (stack, result) if one]
+    planes, captures, *_ = stack.shape
+    frames = [one.frames().isel(z=planes // 2, capture=0).values for one in both]
     window = _bright_window(frames[0])
-    return {name: _png(picture) for name, picture in pictures(*(frame[window] for frame in frames)).items()}, window
+    crops = [frame[window] for frame in frames]
+    shown = {name: _png(picture) for name, picture in pictures(*crops).items()}
+    found = Illustration(shown, window, _scale_bar(crops[0].shape[1], stack.pixel_size))
+    if captures >= FEWEST_FRAMES:
+        movies = [read_series(one, window, "capture") for one in both]
+        traces = trace_most_active(movies)
+        found.places, found.traces = traces.places, _chart(charts.traces, *traces.means, wide=True)
+        found.cuts["kymograph"] = _cut(movies, traces.places[0][0])
+    if planes >= FEWEST_FRAMES:
+        volumes = [read_series(one, window, "z") for one in both]
+        found.cuts["side view"] = _cut(volumes, brightest_row(volumes[0]))
+    return found

@@ -14,7 +14,7 @@ from fmdscale import __version__
 from fmdscale.datasets import describe_groups, describe_layout
 from fmdscale.messages import plural
 from fmdscale.progress import Progress
-from fmdscale.studies.report import illustrations, measuring
+from fmdscale.studies.report import illustrations, measuring, series
 from fmdscale.studies.report.findings import Findings
 from fmdscale.studies.report.stacks import Configuration, Stack, by_configuration, evenly
 
@@ -69,14 +69,12 @@ def _examples(findings: Findings) -> dict[Configuration, Stack]:
 
 def _section(stack: Stack, peers: Sequence[Stack], findings: Findings) -> dict[str, Any]:
     found = findings.measured[stack]
-    pictures, window = illustrations.pictures_of(stack, None if found.failure else findings.results.get(stack))
     # Stacks of another length were read at other captures, and their lines would have gaps.
     alike = [findings.measured[peer] for peer in peers if peer.shape == stack.shape and findings.measured[peer].frames]
     return {
         "stack": stack,
         "found": found,
-        "pictures": pictures,
-        "window": window,
+        "shown": illustrations.illustrate(stack, None if found.failure else findings.results.get(stack)),
         "charts": illustrations.charts_of(stack, alike),
         "lines": min(len(alike), illustrations.MOST_LINES),
     }
@@ -116,5 +114,6 @@ def render(title: str, groups: Mapping[str, xr.Dataset], results: Mapping[str, x
         names=names,
         anchors=anchors,
         limits=measuring,
+        trace_side=series.TRACE_SIDE,
         nan=np.nan,
     )

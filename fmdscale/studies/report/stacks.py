@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fmdscale.datasets import captures_of, main_images, sources_of
+from fmdscale.lineage import Step, lineage_of
 from fmdscale.ops.images import labelled
 from fmdscale.schema import FOV_DIMS, FRAME_DIMS, SERIES_DIMS, block_shape, describe_stack, stack_dims
 
@@ -24,6 +25,8 @@ class Stack:
     images: xr.Variable  # of the whole group
     position: dict[str, int]
     file: str  # that it came from, if that is known
+    pixel_size: float  # in micrometres along x; NaN if it is unknown
+    recipe: Sequence[Step]  # what made it
 
     @property
     def name(self) -> str:
@@ -52,14 +55,17 @@ def list_stacks(groups: Mapping[str, xr.Dataset]) -> list[Stack]:
         chosen = {dim: images[dim].item() for dim in (*FOV_DIMS, "channel") if dim in set(images.coords) - set(dims)}
         labels = {dim: images[dim].values.tolist() for dim in dims}
         files = sources_of(images, dict(zip(dims, captures.shape, strict=True)))
+        sizes = images.coords.variables.get("pixel_size", xr.Variable((), np.nan))
+        made = lineage_of(images) if images.chunks else None
+        recipe = [*images.attrs.get("recipe", ()), *made.steps] if made and made.is_tracked else []
         order = stack_dims([*chosen, *dims])
         for place in map(tuple, np.argwhere(captures > 0).tolist()):
             position = dict(zip(dims, place, strict=True))
             own = chosen | {dim: labels[dim][at] for dim, at in position.items()}
             shape = images.sizes.get("z", 1), int(captures[place]), images.sizes["y"], images.sizes["x"]
-            stacks.append(
-                Stack(group, {dim: own[dim] for dim in order}, shape, images.variable, position, str(files[place]))
-            )
+            size = float(sizes.isel(position, missing_dims="ignore").values.flat[0])
+            own = {dim: own[dim] for dim in order}
+            stacks.append(Stack(group, own, shape, images.variable, position, str(files[place]), size, recipe))
     return stacks
 
 
