@@ -72,9 +72,13 @@ def recording(number, rng):
     counts, truth = (np.array(values, np.float32, ndmin=3) for values in (counts, truth))
     if rng.random() < 0.1:  # what the pixels of a row share in a CMOS sensor
         counts += between(rng, 0.05, 0.3) * np.median(abs(counts - truth)) * rng.normal(size=(*counts.shape[:2], 1))
-    if rng.random() < 0.12:  # the border of a registered frame
-        top, left = rng.integers(20, size=2)
-        counts[:, :top] = truth[:, :top] = counts[..., :left] = truth[..., :left] = 0
+    if rng.random() < 0.2:  # registered, by whole pixels or with interpolation, which leaves a border of zeros
+        shift = 0, *np.round(rng.uniform(-15, 15, 2), rng.choice([0, 2, 2]))
+        style = {"order": rng.choice([1, 1, 3]), "mode": rng.choice(["constant", "grid-constant"])}
+        before = block_power(counts - truth)
+        counts, truth = (ndimage.shift(frames[:4], shift, **style) for frames in (counts, truth))
+        spectrum = noise.spectrum.values * block_power(counts - truth) / before
+        noise = scaled(noise, spectrum.mean(), spectrum)
     return counts, truth, noise
 
 

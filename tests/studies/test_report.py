@@ -149,7 +149,7 @@ def test_a_file_is_matched_with_its_result_whatever_their_names(cli, tmp_path, p
 
 
 def test_stored_checks_flag_a_stack_that_the_sample_would_miss(cli, tmp_path, page, no_sections):
-    stacks = [one_stack(seed=fov, offset=300 if fov == 2 else 4, dtype="uint16", **SMALL) for fov in range(1, 6)]
+    stacks = [one_stack(seed=fov, gain=60 if fov == 2 else 3, dtype="uint16", **SMALL) for fov in range(1, 6)]
     fs.save(as_fovs(*stacks).rename("raw"), tmp_path / "raw.zarr")
     cli("denoise", tmp_path / "raw.zarr", tmp_path / "clean.zarr", "--noise", "3,-11")
     table = fs.report(tmp_path / "raw.zarr", page, denoised=tmp_path / "clean.zarr", stacks=1)
@@ -286,3 +286,30 @@ def test_real_live_movies_get_no_gain(data, page, name, no_sections):
     (row,) = fs.report(raw, page, denoised=fs.denoise(raw)).itertuples()
     assert np.isnan(row.psnr_gain)
     assert row.attention
+
+
+def test_a_time_lapse_shows_its_course_where_it_changes_and_needs_no_attention(page):
+    photons = np.full((40, 64, 80), 5.0) + np.arange(80) / 8
+    photons[10:20, 38:43, 18:23] = 60
+    raw = xr.DataArray(np.random.default_rng(0).poisson(photons), {"pixel_size": 0.3}, ("capture", "y", "x"))
+    (row,) = fs.report(raw, page, denoised=fs.denoise(raw)).itertuples()
+    assert row.attention == ""
+    assert "Raw kymograph along x at y 40: 40 captures" in words(page)
+    for name in ("raw", "denoised"):
+        assert (
+            np.corrcoef(picture(page, f"The {name} kymograph")[..., 0].ravel(), photons[:, 40].clip(max=16).ravel())[
+                0, 1
+            ]
+            > 0.5
+        )
+    text = page.read_text(encoding="utf-8")
+    assert f'top: {100 * 40.5 / 64}%; left: {100 * 20.5 / 80}%">1<' in text
+    assert float(re.search(r'width: ([\d.]+)%"><span>5 µm<', text)[1]) == pytest.approx(100 * 5 / (80 * 0.3))
+
+
+def test_a_volume_gets_a_side_view_through_its_brightest_row(page):
+    photons = np.full((12, 48, 64), 5.0)
+    photons[3:6, 28:33, 10:40] = 200
+    fs.report(xr.DataArray(np.random.default_rng(0).poisson(photons), dims=("z", "y", "x")), page)
+    np.testing.assert_array_equal(picture(page, "The raw side view")[..., 0] > 0.5, photons[:, 30] > 100)
+    assert "10 px" in words(page)

@@ -64,7 +64,7 @@ def _of_stack(found: Measured, usual_gain: float) -> Iterator[Reason]:
     if clipping > _MOST_CLIPPING:
         text = f"{clipping:.1%} of the pixels are at an end of the detector's range, so intensities there are wrong."
         yield Reason(Kind.CLIPPING, text)
-    if note and not motion > MOVING:
+    if note and not (motion > MOVING and a > 0):
         yield Reason(Kind.NOISE, f"{'No noise model' if np.isnan(a) else 'Only part of a noise model'}: {note}.")
     if a > 0 and abs(np.log(a / usual_gain)) > np.log(_MOST_GAIN_RATIO):
         text = f"Its gain is {a:.3g}, and its configuration's median {usual_gain:.3g}. Was a setting changed?"

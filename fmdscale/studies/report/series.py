@@ -24,7 +24,7 @@ class Traces(NamedTuple):
 
 def read_series(stack: Stack, window: Window, along: str, most: int = MOST_FRAMES) -> Array:
     """A crop of the middle plane's first captures, or of the first capture's middle planes. NaN where not finite."""
-    planes, captures, height, width = stack.shape
+    planes, _, height, width = stack.shape
     count = min(most, max(_MOST_PIXELS // (height * width), FEWEST_FRAMES))
     first = max(planes - count, 0) // 2
     place = (planes // 2, slice(count)) if along == "capture" else (slice(first, first + count), 0)
