@@ -124,7 +124,7 @@ def traces(axes: Axes, raw: Array, denoised: Array | None = None) -> None:
             )
             lines[0].set_label(name)
     axes.set_yticks(heights, [str(number + 1) for number in range(len(raw))])
-    axes.set_ylabel(f"{step:.3g} between traces")
+    axes.set_ylabel(f"traces lie {EngFormatter(places=1, sep='')(step)} apart")
     axes.margins(x=0)
     axes.legend(frameon=False, fontsize=9, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98))
 

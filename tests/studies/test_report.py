@@ -303,7 +303,7 @@ def test_a_time_lapse_shows_its_course_where_it_changes_and_needs_no_attention(p
             > 0.5
         )
     text = page.read_text(encoding="utf-8")
-    assert f'top: {100 * 40.5 / 64}%; left: {100 * 20.5 / 80}%">1<' in text
+    assert f'top: {100 * 40.5 / 64}%; left: {100 * 20.5 / 80}%"><b>1<' in text
     assert float(re.search(r'width: ([\d.]+)%"><span>5 µm<', text)[1]) == pytest.approx(100 * 5 / (80 * 0.3))
 
 

@@ -70,7 +70,7 @@ def _of_stack(found: Measured, usual_gain: float) -> Iterator[Reason]:
         text = f"Its gain is {a:.3g}, and its configuration's median {usual_gain:.3g}. Was a setting changed?"
         yield Reason(Kind.NOISE, text)
     if drift > MOST_DRIFT:
-        text = f"Captures lie up to {drift:.1f} pixels from their mean position in y or x. Align them to average."
+        text = f"Captures lie up to {drift:.1f} pixels from their mean position in y or x. That blurs means and traces."
         yield Reason(Kind.DRIFT, text)
     if abs(bleaching) > _MOST_BLEACHING:
         text = f"The signal {'falls' if bleaching > 0 else 'rises'} by {abs(bleaching):.0%} from first capture to last."
