@@ -99,6 +99,11 @@ def test_a_blank_field_gains_no_spots(kind):
         assert peaks(result, threshold).sum() <= peaks(noisy, threshold).sum()
 
 
+def test_photons_in_the_dark_are_no_spots_under_a_model_of_constant_variance():
+    noisy = np.random.default_rng(4).poisson(0.2, (256, 256))
+    assert np.mean((restored(noisy, np.full(noisy.shape, 0.2), NoiseModel(0, 0.2, 0)) - 0.2) ** 2) < 2e-3 * 0.2
+
+
 @pytest.mark.parametrize("kind", BLANKS)
 def test_a_perfect_result_gets_next_to_no_noise_back(kind):
     noisy, level, noise = blank_field(kind, np.random.default_rng(3))

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
 import fmdscale as fs
 
@@ -166,10 +167,10 @@ def test_a_full_gpu_still_finishes_and_agrees_with_the_cpu(monkeypatch):
 @pytest.mark.parametrize("photons", [0.2, 5, 500])
 def test_fmdnet_invents_nothing_in_a_flat_field(photons):
     frame = 100 + 2 * np.random.default_rng(0).poisson(photons, (256, 256))
-    usual = frame < frame.mean() + 5 * frame.std()  # a pixel further out may stay, since it was measured
+    strongest = abs(gaussian_filter(frame - frame.mean(), 1.3)).max()  # chance makes a few spots in the raw frame too
     for noise in ("auto", (2, -200)):
         clean = fs.denoise(frame, "fmdnet", noise=noise)
-        assert clean.std() < 0.08 * frame.std() and abs(clean - frame.mean())[usual].max() < frame.std()
+        assert clean.std() < 0.08 * frame.std() and abs(gaussian_filter(clean - frame.mean(), 1.3)).max() < strongest
         assert clean.mean(dtype=float) - 100 == pytest.approx(frame.mean() - 100, rel=0.005)
 
 

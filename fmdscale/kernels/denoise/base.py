@@ -34,7 +34,7 @@ class Denoiser(ABC):
     needs_gpu = False
     # In standard deviations of the noise: where the residual starts to be put back (see `restore_spots`).
     # A method that leaves under a fiftieth of the noise's variance loses least with 2.75.
-    spot_threshold = 2.3
+    spot_threshold = 2.2
     brightness_threshold = 0.0  # likewise, for the residual's coarse structure (see `restore_brightness`)
 
     @property

@@ -32,6 +32,12 @@ _BAND = 128  # rows that are searched at a time
 _HALO = 14  # rows that reach a band, through the wider filter and its window
 
 
+class _Noise(NamedTuple):
+    a: float
+    b: float
+    skew: float  # its third moment over its second
+
+
 class _Filter(NamedTuple):
     taps: Floats  # once they smooth the residual, and twice they are the matched filter
     window: Floats
@@ -94,10 +100,10 @@ def _share(score: Vector, skew: float, deviation: Vector, threshold: float) -> V
 
 @kernel
 def _restore_band(
-    noisy: Floats, above: Floats, band: Floats, below: Floats, a: float, b: float, matched: _Filter, threshold: float
+    noisy: Floats, above: Floats, band: Floats, below: Floats, noise: _Noise, matched: _Filter, threshold: float
 ) -> None:
     """Change ``band`` of the result in place. ``noisy`` also covers the rows ``above`` and ``below`` it."""
-    taps, window, deviation = matched
+    (a, b, skew), (taps, window, deviation) = noise, matched
     pitch = -(-(noisy.shape[1] + _HALO) // (2 * LANES)) * 2 * LANES
     top = _HALO + _HALO // 2
     planes = np.zeros((4, (len(band) + 2 * top) * pitch), np.float32)
@@ -112,7 +118,7 @@ def _restore_band(
     _filter(smoothed, taps, pitch, scratch, values, False)
     for at in range(0, len(values), LANES):
         score = load(values, at) * (1 / deviation)
-        store(values, at, _share(score, _SKEW * deviation * a, load(deviations, at), threshold))
+        store(values, at, _share(score, deviation * skew, load(deviations, at), threshold))
     _filter(values, window, pitch, scratch, values, True)
     for y in range(len(band)):
         at = (top + y) * pitch
@@ -121,11 +127,11 @@ def _restore_band(
             row[x] += shares[x] * residuals[x] * scales[x]
 
 
-def _restore_at_scale(noisy: Floats, denoised: Floats, noise: NoiseModel, matched: _Filter, threshold: float) -> None:
+def _restore_at_scale(noisy: Floats, denoised: Floats, noise: _Noise, matched: _Filter, threshold: float) -> None:
     def restore(band: tuple[int, Floats, Floats]) -> None:
         top, above, below = band
         raw, own = noisy[top - len(above) : top + _BAND + len(below)], denoised[top : top + _BAND]
-        _restore_band(raw, above, own, below, float(noise.a), float(noise.b), matched, threshold)
+        _restore_band(raw, above, own, below, noise, matched, threshold)
 
     # Each band sees its neighbours as they were, so the order in which bands are done changes nothing.
     bands = [
@@ -135,11 +141,20 @@ def _restore_at_scale(noisy: Floats, denoised: Floats, noise: NoiseModel, matche
     parallel_map(restore, bands)
 
 
+def _apparent_skew(noisy: Floats, denoised: Floats) -> float:
+    """The residual's third moment over its second. A flat field's model has no gain, yet its noise is still skewed."""
+    rows = slice(None, None, max(noisy.size >> 18, 1))
+    residual = np.nan_to_num(noisy[rows].astype(float) - denoised[rows], posinf=0, neginf=0)
+    squares = residual * residual
+    return max(float((squares * residual).sum() / squares.sum()), 0.0) if squares.any() else 0.0
+
+
 def restore_spots(noisy: Floats, denoised: Floats, noise: NoiseModel, threshold: float) -> None:
     """Add what stands out of the residual to ``denoised``, in place. NaN in ``denoised`` marks a hole.
 
     Nothing is put back under ``threshold`` standard deviations of the noise, and all from two more.
     """
     spectrum = noise.spectrum.astype(float).tobytes()
+    figures = _Noise(float(noise.a), float(noise.b), _SKEW * float(noise.a) or _apparent_skew(noisy, denoised))
     for sigma in _SPOT_SIGMAS:
-        _restore_at_scale(noisy, denoised, noise, _matched_filter(sigma, spectrum), float(threshold))
+        _restore_at_scale(noisy, denoised, figures, _matched_filter(sigma, spectrum), float(threshold))

@@ -38,7 +38,8 @@ def trace_most_active(series: list[Array]) -> Traces:
     for mean, frames in zip(means, series, strict=True):
         mean[ndimage.maximum_filter(np.isnan(frames), TRACE_SIDE, axes=(1, 2))] = np.nan
     change = np.nan_to_num(means[0] - np.ma.masked_invalid(means[0]).mean(axis=0).filled(0))
-    activity, places = np.mean(change[1:] * change[:-1], axis=0), []
+    activity = np.mean(change[1:] * change[:-1], axis=0)
+    places: list[tuple[int, int]] = []
     while len(places) < _TRACES and activity.max() > -np.inf:
         y, x = map(int, np.unravel_index(activity.argmax(), activity.shape))
         activity[max(y - _APART, 0) : y + _APART, max(x - _APART, 0) : x + _APART] = -np.inf
