@@ -110,7 +110,7 @@ def test_the_page_loads_nothing_else_and_every_picture_decodes(browser, page):
     requests = [event["request"]["url"] for event in browser.seen("Network.requestWillBeSent")]
     assert [url for url in requests if not url.startswith("data:")] == [page.as_uri()]
     assert browser.seen("Log.entryAdded") + browser.seen("Runtime.exceptionThrown") == []
-    assert browser.value("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 8
+    assert browser.value("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 11
     assert browser.value("document.compatMode") == "CSS1Compat"
 
 
