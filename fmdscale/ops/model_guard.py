@@ -9,6 +9,7 @@ import xarray as xr
 
 from fmdscale.errors import InputError
 from fmdscale.kernels.denoise.checks import is_blank, noise_exceeds
+from fmdscale.kernels.denoise.holes import least_possible
 from fmdscale.kernels.noise.model import NoiseModel
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import lineage_of
@@ -24,6 +25,19 @@ def _is_estimated_from(noise: xr.Dataset, images: xr.DataArray) -> bool:
     model = lineage_of(noise["a"])
     dims = list(map(str, model.ids.dims))
     return bool(model.steps) and lineage_of(images).then(model.steps[-1], dims).ids.equals(model.ids)
+
+
+def _why_unchanged(frame: Array, model: NoiseModel) -> str:
+    """Empty if the frame will be denoised, or is blank and has no noise to lose."""
+    if math.isnan(model.a):
+        cause = "their noise could not be estimated (`estimate_noise` has a note on why)"
+    elif not model.is_noisy:
+        cause = "their noise is nil"
+    elif frame[0, 0] >= (least := least_possible(model)) or (frame >= least).any():
+        return ""
+    else:
+        cause = "the noise model puts the dark level above all their pixels"
+    return "" if is_blank(frame) else cause
 
 
 @dataclass
@@ -48,13 +62,10 @@ class ModelGuard:
                     "The noise model has a = 0 and far less noise than these frames. Dark frames give such a model: "
                     f"they show the read noise, but not the noise of light. {_REMEDY}"
                 )
-            if not (model.is_noisy or is_blank(frame) or self.has_warned):
+            if (cause := _why_unchanged(frame, model)) and not self.has_warned:
                 self.has_warned = True
                 height, width = frame.shape
-                cause = (
-                    "could not be estimated (`estimate_noise` has a note on why)" if math.isnan(model.a) else "is nil"
-                )
                 hint = " Are the last two axes y and x?" * (min(height, width) < 8)
                 logging.getLogger("fmdscale").warning(
-                    "Some frames of %dx%d pixels are left as they were: their noise %s.%s", height, width, cause, hint
+                    "Some frames of %dx%d pixels are left as they were: %s.%s", height, width, cause, hint
                 )

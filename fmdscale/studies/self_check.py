@@ -59,7 +59,7 @@ def _by_stack(result: xr.Dataset) -> xr.Dataset:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # absent stacks are all NaN
         figures = {
-            "frames": shifts.count(inside),
+            "frames": (shifts.notnull() | removed.notnull()).sum(inside),
             "shift": abs(shifts).max(inside),
             "ratio": result["residual_ratio"].median(inside),
             "risk": risk.max(inside),
@@ -73,7 +73,7 @@ def _by_stack(result: xr.Dataset) -> xr.Dataset:
 
 def _reason(stack: Any, note: str) -> str:
     """Empty if nothing is amiss."""
-    cause = note or "its noise model is nil"
+    cause = note or "its noise model is nil, or puts the dark level above its pixels"
     if np.isnan(stack.ratio) and not stack.least_removed > 0:
         return f"left as it was: {cause}"
     if stack.lasting_risk > _MOST_RISK or stack.risk > _CERTAIN:

@@ -97,6 +97,7 @@ def test_frames_that_are_unchanged_or_nearly_raw_are_named_but_blank_ones_are_no
     counts[:5] = 100
     result = fs.denoise(counts, noise=TRUE)
     assert reasons(counts, result) == []
+    assert "left as it was" in reasons(counts, counts, (2, -2000))[0]
     result[9] = counts[9]
     assert "1 of 20 frames left as they were" in reasons(counts, result)[0]
     result[8:14] = fs.denoise(counts[8:14], noise=(0, 0.3))

@@ -46,6 +46,7 @@ def test_a_flash_does_not_refuse_a_movies_own_model():
     [
         (captures(LIT, 2).values.transpose(1, 2, 0), "auto", "128x2 pixels.*could not be estimated.*last two axes"),
         (captures(LIT).chunk(capture=1), (0, 0), "is nil"),
+        (captures(LIT), (2, -2000), "dark level above"),
     ],
 )
 def test_frames_that_stay_as_they_were_get_one_warning(images, noise, said, caplog):
