@@ -31,15 +31,16 @@ def _summarise_checks(outcome: "Outcome") -> None:
     from fmdscale.messages import list_briefly, plural
     from fmdscale.studies.self_check import concerns, verdict
 
+    results = [without_sparse_grid(tables) for tables in outcome.tables.values()]
     lines = [
         f"  {f'{source}, ' if source else ''}{stack}: {reason}"
-        for tables in outcome.tables.values()
-        for stack, source, reason in concerns(without_sparse_grid(tables))
+        for tables in results
+        for stack, source, reason in concerns(tables)
     ]
     if lines:
         say(f"Worth a look, {plural(len(lines), 'stack')}:\n{list_briefly(lines)}")
-    elif outcome.tables:
-        say(verdict(outcome.tables.values()))
+    elif results:
+        say(verdict(results))
 
 
 def denoise(

@@ -54,7 +54,7 @@ def test_a_ragged_archive_of_integers_still_knows_its_padding(tmp_path):
     assert xr.open_zarr(tmp_path / "out.zarr")["average"].dtype == "uint8"
 
 
-@pytest.mark.parametrize("target", ["faint.tif"])
+@pytest.mark.parametrize("target", ["faint.tif", "faint.zarr"])
 def test_an_image_is_not_rounded_to_nothing_but_a_dark_frame_in_it_may_be(tmp_path, target):
     faint = np.random.default_rng(0).uniform(0, 0.4, (3, 16, 16)).astype("f4")
     with pytest.raises(fs.FmdscaleError, match="as uint8 all would be 0"):

@@ -44,7 +44,7 @@ def test_a_flash_does_not_refuse_a_movies_own_model():
 @pytest.mark.parametrize(
     ("images", "noise", "said"),
     [
-        (captures(LIT, 6).values.transpose(1, 2, 0), "auto", "128x6 pixels.*could not be estimated.*last two axes"),
+        (captures(LIT)[..., :6], "auto", "128x6 pixels.*could not be estimated.*last two axes"),
         (captures(LIT).chunk(capture=1), (0, 0), "is nil"),
         (captures(LIT), (2, -2000), "dark level above"),
     ],
