@@ -16,7 +16,7 @@ from dask.delayed import Delayed
 from dask.graph_manipulation import clone
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.layers import ArraySliceDep
-from dask.task_spec import GraphNode
+from dask.task_spec import DataNode, GraphNode
 from dask.tokenize import normalize_token
 
 Graph = HighLevelGraph
@@ -133,6 +133,12 @@ def cloned(array: Any) -> Any:
 def dependencies(tasks: Iterable[Any], keys: Container[Any]) -> set[Any]:
     """Those of the keys whose results these tasks take."""
     return set(dask.core.keys_in_tasks(keys, list(tasks)))  # type: ignore[arg-type]
+
+
+def constant_of(task: Any) -> np.ndarray[Any, Any] | None:
+    """The array that a task stands for, if it is one that lies in the graph itself."""
+    value = task.value if isinstance(task, DataNode) else task
+    return value if isinstance(value, np.ndarray) else None
 
 
 class TaskSource:

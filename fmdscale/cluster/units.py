@@ -10,10 +10,11 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fmdscale.cluster.dask_internals import dependencies, run_tasks
+from fmdscale.cluster.dask_internals import constant_of, dependencies, run_tasks
 from fmdscale.errors import FmdscaleError
 
 _MOST_TASKS = 48  # so that a wide reduction still spreads over the workers
+_MOST_COPIED_BYTES = 2**15  # a constant such as a row of labels is cheaper to copy into each unit than to share
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,20 @@ def _needs(graph: Mapping[Any, Any], outputs: Sequence[Any], given: Collection[A
     return needs
 
 
+def _is_small_constant(task: Any) -> bool:
+    return (constant := constant_of(task)) is not None and constant.nbytes <= _MOST_COPIED_BYTES
+
+
 def cut_units(graph: Mapping[Any, Any], outputs: Sequence[Any], given: Collection[Any] = ()) -> list[Unit]:
     """Units in an order in which they can run. The ``given`` keys are inputs that need no unit."""
     needs = _needs(graph, outputs, given)
     users: dict[Any, set[Any]] = {key: set() for key in needs}
     units: dict[Any, Unit] = {}
     for key in reversed(needs):
+        if users[key] and key not in given and _is_small_constant(graph[key]):
+            for user in users[key]:
+                units[user].tasks[key] = graph[key]
+            continue
         owner = next(iter(users[key])) if len(users[key]) == 1 else key
         if owner == key or key in given or len(units[owner].tasks) >= _MOST_TASKS:
             owner = key

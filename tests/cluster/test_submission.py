@@ -53,6 +53,16 @@ def test_a_stack_is_read_calibrated_and_denoised_in_one_unit():
     assert len(cut_units(TaskSource(clean.dask).take(keys, lambda key: False)[0], keys)) == 2
 
 
+@pytest.mark.parametrize(("length", "units"), [(10, 2), (10**5, 3)])
+def test_a_small_constant_is_copied_into_each_unit_and_a_large_one_is_shared(length, units):
+    graph = {"row": np.arange(length), "first": (min, "row"), "last": (max, "row")}
+    cut, values = cut_units(graph, ["first", "last"]), {}
+    assert len(cut) == units
+    for unit in cut:
+        values[unit.key] = run_unit(unit, *(values[key] for key in unit.inputs))
+    assert (values["first"], values["last"]) == (0, length - 1)
+
+
 def test_one_block_of_a_huge_array_takes_only_its_own_tasks():
     huge = da.ones((10**5, 10**5), chunks=1) + 1
     tasks, _ = TaskSource(huge.dask).take([(huge.name, 5, 7)], lambda key: False)
