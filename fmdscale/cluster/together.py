@@ -1,8 +1,11 @@
 """Running tasks that need each other, such as the ranks of a training run, each on a worker of its own."""
 
+import pickle
 import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
+
+import cloudpickle
 
 from fmdscale.cluster.placement import GPU, require_gpu_worker
 from fmdscale.cluster.schedulers import check_versions, polls, require_scheduler
@@ -58,6 +61,10 @@ def _raise_cause(client: Any, futures: Sequence[Any], addresses: Collection[str]
         time.sleep(_POLL_SECONDS)
 
 
+def _run_pickled(task: bytes, number: int) -> None:
+    pickle.loads(task)(number)
+
+
 def run_together(
     client: Any, name: str, task: Callable[[int], None], places: Sequence[Placement], meanwhile: Callable[[], None]
 ) -> None:
@@ -66,7 +73,8 @@ def run_together(
     Raises `ClusterError` if the scheduler or a chosen worker goes away.
     """
     addresses = [address for place in places for address in place.get("workers", ())]
-    futures = [client.submit(task, i, key=f"{name}-{i}", **place) for i, place in enumerate(places)]
+    opaque = cloudpickle.dumps(task)  # or the scheduler would unpickle it, and need torch too
+    futures = [client.submit(_run_pickled, opaque, i, key=f"{name}-{i}", **place) for i, place in enumerate(places)]
     try:
         for _ in polls(client, _POLL_SECONDS):
             statuses = {future.status for future in futures}

@@ -3,15 +3,18 @@
 import ipaddress
 import os
 import socket
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from typing import Any
 
 import psutil
 import torch
 from torch import distributed
 
-_PATIENCE = timedelta(minutes=10)
+_PATIENCE = timedelta(minutes=10)  # with a rank that is alive, but busy
+_SILENT_SECONDS = 30  # as long as dask waits for a host
 
 
 def choose_interface(host: str) -> None:
@@ -28,6 +31,30 @@ def choose_interface(host: str) -> None:
                 os.environ.setdefault(f"{library}_SOCKET_IFNAME", interface)
 
 
+def _open_sockets() -> set[tuple[int, Any]]:
+    """The descriptor and the far end of each of this process's TCP connections."""
+    return {(entry.fd, entry.raddr) for entry in psutil.Process().net_connections("tcp") if entry.raddr}
+
+
+@contextmanager
+def watching_new_connections() -> Iterator[None]:
+    """Have Linux break the TCP connections that are opened inside, should their far host fall silent.
+
+    Gloo does not ask for that. A rank whose partner was cut off would then hold its worker for the whole `_PATIENCE`.
+    """
+    if sys.platform != "linux":
+        yield
+        return
+    before = _open_sockets()
+    yield
+    for descriptor, _ in _open_sockets() - before:
+        with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as connection:  # it may have been closed since
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _SILENT_SECONDS // 3)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _SILENT_SECONDS // 6)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENT_SECONDS * 1000)
+
+
 @contextmanager
 def process_group(
     rank: int, ranks: int, host: str, device: torch.device, announce: Callable[[str], None], find: Callable[[], str]
@@ -42,9 +69,9 @@ def process_group(
     store = distributed.TCPStore(
         first, int(port), ranks, rank == 0, _PATIENCE, master_listen_fd=listener.detach() if listener else None
     )
-    distributed.init_process_group(
-        "nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE, world_size=ranks, rank=rank, store=store
-    )
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    with watching_new_connections():
+        distributed.init_process_group(backend, timeout=_PATIENCE, world_size=ranks, rank=rank, store=store)
     try:
         yield
     finally:

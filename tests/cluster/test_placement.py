@@ -1,7 +1,10 @@
-"""A cluster of two plain workers and one with the GPU resource, each its own process."""
+"""A cluster of one plain worker and one with the GPU resource, each its own process."""
+
+import os
 
 import dask
 import numpy as np
+import psutil
 import pytest
 from distributed import Client, Nanny, Scheduler, SpecCluster
 
@@ -15,7 +18,7 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0
 
 @pytest.fixture(scope="module")
 def cluster():
-    resources = {"plain-1": {}, "plain-2": {}, "gpu": {"GPU": 1}}
+    resources = {"plain": {}, "gpu": {"GPU": 1}}
     workers = {
         name: {"cls": Nanny, "options": LOOPBACK | {"nthreads": 1, "resources": own}} for name, own in resources.items()
     }
@@ -26,7 +29,7 @@ def cluster():
 @pytest.fixture
 def client(cluster):
     with Client(cluster) as client:
-        client.wait_for_workers(3)
+        client.wait_for_workers(2)
         yield client
 
 
@@ -62,7 +65,7 @@ def test_a_gpu_worker_whose_torch_finds_no_gpu_does_not_fall_back_on_the_cpu(cli
 def test_a_cluster_without_a_gpu_worker_says_so(tmp_path):
     with (
         dask.config.set({"fmdscale.worker-timeout": 0.1}),
-        Client(n_workers=1, threads_per_worker=1, dashboard_address="127.0.0.1:0", host="127.0.0.1"),
+        Client(n_workers=1, processes=False, protocol="tcp://", dashboard_address="127.0.0.1:0", host="127.0.0.1"),
     ):
         clean = fs.denoise(ARCHIVE.raw[:, :, :1], "fmdnet", device="cuda")
         for run in (clean.compute, lambda: fs.save(clean, tmp_path / "a.zarr")):
@@ -92,6 +95,20 @@ def test_training_is_a_task_on_the_gpu_worker(client, tmp_path):
     assert dict(ran.values())["gpu"]
     with pytest.raises(fs.ClusterError, match="2 workers were asked for, but the cluster has 1 with a GPU"):
         fs.train(ARCHIVE, tmp_path, steps=2, workers=2)
+
+
+def test_training_ends_with_an_error_when_a_worker_dies(client, tmp_path, monkeypatch):
+    ((survivor, _), (address, victim)), killed = sorted(client.run(os.getpid).items()), []
+
+    def kill_once(share):
+        if not killed:
+            killed.append(psutil.Process(victim).kill())
+
+    monkeypatch.setattr("fmdscale.training.train.progress_bar", lambda: kill_once)
+    with pytest.raises(fs.ClusterError, match=f"The worker {address} has died or been cut off"):
+        fs.train(ARCHIVE, tmp_path, "n2n", steps=10**6, batch=2, crop=32, workers=2, device="cpu")
+    assert (tmp_path / "state.pt").exists()
+    assert client.submit(int, workers=[survivor]).result(120) == 0  # its rank has ended
 
 
 def test_the_embedded_cluster_has_a_worker_for_each_gpu():

@@ -1,34 +1,23 @@
 """Tasks that need each other end with an error that names the cause, and never wait for a dead worker."""
 
-import os
-import signal
 import socket
 import sys
 import time
 from types import SimpleNamespace
 
 import pytest
+from distributed import Client
 
 import fmdscale as fs
-from fmdscale.cluster import schedulers
 from fmdscale.cluster.together import choose_workers, run_together
-from tests.services import Cluster, wait_until
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        yield cluster
+from tests.services import HOST
 
 
 @pytest.fixture
-def client(cluster):
-    for _ in range(2 - sum(worker.poll() is None for worker in cluster.processes[1:])):
-        cluster.add_worker()
-    with schedulers.join(cluster.address) as client:
-        wait_until(lambda: len(client.nthreads()) == 2, "two workers")
+def client():
+    """Two workers in this process."""
+    loopback = {"host": HOST, "dashboard_address": f"{HOST}:0", "scheduler_kwargs": {"dashboard": False}}
+    with Client(n_workers=2, threads_per_worker=1, processes=False, protocol="tcp://", **loopback) as client:
         yield client
 
 
@@ -36,35 +25,27 @@ def test_the_first_error_is_raised_and_not_those_that_it_causes(client):
     def task(rank):
         if rank == 0:
             raise RuntimeError("Connection closed by peer")
-        time.sleep(0.5)
+        time.sleep(0.3)
         raise fs.InputError("The loss turned NaN.")
 
     with pytest.raises(fs.InputError, match="NaN"):
         run_together(client, "errors", task, choose_workers(client, 2, False), lambda: None)
 
 
-def test_training_ends_with_an_error_when_a_worker_dies(cluster, client, tmp_path, monkeypatch):
-    pytest.importorskip("torch")
-    (_, (address, victim)), killed = sorted(client.run(os.getpid).items()), []
-
-    def kill_once(share):
-        if not killed:
-            killed.append(os.kill(victim, signal.SIGKILL))
-
-    monkeypatch.setattr("fmdscale.training.train.progress_bar", lambda: kill_once)
-    archive = fs.simulate("nuclei", fovs=2, captures=4, shape=(32, 32))
-    with pytest.raises(fs.ClusterError, match=f"The worker {address} has died or been cut off"):
-        fs.train(archive, tmp_path, "n2n", steps=10**6, batch=2, crop=32, workers=2, device="cpu")
-    assert (tmp_path / "state.pt").exists()
-    wait_until(lambda: not any(client.processing().values()), "the other rank to end")
-
-
-def test_a_run_ends_when_all_its_workers_die(cluster, client):
-    def die(rank):
-        os.kill(os.getpid(), signal.SIGKILL)
-
+def test_a_run_ends_when_all_its_workers_are_gone(client):
+    places = choose_workers(client, 2, False)
+    client.retire_workers(list(client.nthreads()), close_workers=True)
     with pytest.raises(fs.ClusterError, match="the run needs all 2"):
-        run_together(client, "deaths", die, choose_workers(client, 2, False), lambda: None)
+        run_together(client, "deaths", print, places, lambda: None)
+
+
+def test_the_scheduler_needs_none_of_the_libraries_that_a_task_does(client, tmp_path):
+    class Task:
+        def __reduce__(self):  # each unpickling leaves a folder, and gives a callable
+            return eval, (f"__import__('tempfile').mkdtemp(dir={str(tmp_path)!r}) and int",)
+
+    run_together(client, "opaque", Task(), choose_workers(client, 2, False), lambda: None)
+    assert len(list(tmp_path.iterdir())) == 2
 
 
 @pytest.mark.parametrize(
@@ -85,3 +66,15 @@ def test_ranks_talk_over_the_interface_that_dask_uses(monkeypatch, host, given, 
     monkeypatch.setattr(ranks, "os", SimpleNamespace(environ=dict(given)))
     ranks.choose_interface(host)
     assert ranks.os.environ == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has TCP_USER_TIMEOUT")
+def test_only_the_connections_of_the_ranks_are_broken_after_silence():
+    pytest.importorskip("torch")
+    from fmdscale.nets.ranks import watching_new_connections
+
+    with socket.create_server((HOST, 0)) as server, socket.create_connection(server.getsockname()) as older:
+        with watching_new_connections():
+            newer = socket.create_connection(server.getsockname())
+        with newer:
+            assert [end.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) for end in (older, newer)] == [0, 30000]
