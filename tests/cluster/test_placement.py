@@ -1,6 +1,7 @@
 """A cluster of one plain worker and one with the GPU resource, each its own process."""
 
 import os
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -13,6 +14,7 @@ import fmdscale as fs
 torch = pytest.importorskip("torch")
 
 ARCHIVE = fs.simulate("nuclei", fovs=6, captures=4, shape=(64, 64))
+DNCNN = Path(__file__).parents[1] / "fixtures/format-1/dncnn.safetensors"
 LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 
 
@@ -46,14 +48,14 @@ def workers_that_ran_a_network(client):
 
 @pytest.mark.parametrize("through", ["save", "compute"])
 def test_every_forward_pass_runs_on_the_gpu_worker(client, through, tmp_path):
-    clean = fs.denoise(ARCHIVE.raw, "fmdnet")
+    clean = fs.denoise(ARCHIVE.raw, "dncnn", weights=DNCNN)
     if through == "save":
         fs.save(clean, tmp_path / "clean.zarr")
         clean = fs.open_archive(tmp_path / "clean.zarr").denoised
     values = clean.values
     assert workers_that_ran_a_network(client) == {"gpu": ["cuda" if torch.cuda.is_available() else "cpu"]}
     np.testing.assert_allclose(
-        values[0, 0, 3], fs.denoise(ARCHIVE.raw.values[0, 0, 3], "fmdnet", device="cpu"), atol=0.5
+        values[0, 0, 3], fs.denoise(ARCHIVE.raw.values[0, 0, 3], "dncnn", weights=DNCNN, device="cpu"), atol=0.5
     )
 
 
