@@ -141,11 +141,17 @@ def test_average_mentions_drift_unless_it_aligns(cli, archive, tmp_path):
     assert "drifts" not in cli("average", archive, tmp_path / "aligned.zarr", "-n", 3, "--align").err
 
 
-def test_benchmark_leaves_out_moving_stacks_and_prints_the_papers_table(cli, archive, tmp_path, monkeypatch):
+def test_benchmark_prints_the_papers_table_for_still_stacks_and_gains_for_moving_ones(
+    cli, archive, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
-    result = cli("benchmark", archive, "--fov", 2, "--methods", "raw,bm3d", "--levels", 1, 2, "--by", "sample")
+    arguments = ("benchmark", archive, "--fov", 2, "--methods", "raw,bm3d", "--levels", 1, 2, "--by", "sample")
+    result = cli(*arguments)
+    still, moving = result.out.split("\n\n")
     assert "sample=filaments, fov=2: it moves" in result.err
-    assert result.out.split()[:5] == ["method", "sample", "raw", "avg2", "s/frame"] and "filaments" not in result.out
+    assert still.split()[:5] == ["method", "sample", "raw", "avg2", "s/frame"] and "filaments" not in still
+    assert "bm3d filaments held-out" in moving and "light needed" in moving
+    assert "filaments" not in cli(*arguments, "--against", "mean").out
     assert list(tmp_path.iterdir()) == []
 
 

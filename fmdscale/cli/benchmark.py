@@ -1,5 +1,6 @@
+import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
@@ -24,11 +25,45 @@ def _like_the_paper(means: "pd.DataFrame", by: list[str]) -> "pd.DataFrame":
     return wide.assign(**{"s/frame": means.groupby(keys)["seconds"].mean()}).reset_index()
 
 
+def _for_movies(means: "pd.DataFrame", by: list[str]) -> "pd.DataFrame":
+    """The gain over raw frames with its uncertainty, and the light that it saves."""
+
+    def cells(row: Any) -> dict[str, Any]:
+        name = f"average of {row.window:.0f}" if row.method == "average" and row.window > 0 else row.method
+        shown = {"method": name} | {dim: getattr(row, dim) for dim in by} | {"against": row.against}
+        if math.isfinite(row.gain):
+            spread = f" +/- {row.uncertainty:.1f}" if row.uncertainty else ""
+            shown |= {"gain, dB": f"{row.gain:z.1f}{spread}", "light needed": f"{row.light:.1%}"}
+        elif math.isfinite(row.least_gain):
+            shown |= {
+                "gain, dB": f"over {row.least_gain:z.1f}",
+                "light needed": f"under {10 ** (-row.least_gain / 10):.1%}",
+            }
+        return shown | {"PSNR": row.psnr, "SSIM": row.ssim, "s/frame": row.seconds}
+
+    import pandas as pd
+
+    columns = ["method", *by, "against", "gain, dB", "light needed", "PSNR", "SSIM", "s/frame"]
+    return pd.DataFrame(map(cells, means.itertuples()), columns=columns)
+
+
+def _show_as_text(means: "pd.DataFrame", by: list[str], output: TableFormat) -> None:
+    is_still = means.assign(against=means.get("against", "mean"))["against"] == "mean"
+    if is_still.any():
+        output.show(_like_the_paper(means[is_still], by))
+    if not is_still.all():
+        print(end="\n" if is_still.any() else "")
+        output.show(_for_movies(means[~is_still], by))
+        print("light needed: with this share of the light, the method is as good as raw frames are with all of it.")
+
+
 def benchmark(
     source: str,
     /,
     *,
     methods: Several = (),
+    against: str = "auto",
+    reference: str | None = None,
     levels: Several = ("1,2,4,8,16",),
     protocol: str = "single",
     noise: str = "auto",
@@ -41,11 +76,16 @@ def benchmark(
     output: TableFormat = TableFormat(),
     running: Running = Running(),
 ) -> None:
-    """Score denoisers as the FMD paper does. Run again after an interruption, it resumes.
+    """Compare denoisers on your data. Run again after an interruption, it resumes.
+
+    Still stacks are scored as the FMD paper does. A movie or volume needs no ground truth: the table gives each
+    method's gain over the raw frames, beside plain averaging, and how much less light it needs.
 
     Args:
-        source: FMD's test_mix, or any archive or folder of still stacks.
-        methods: raw scores the noisy frames. By default, all that can run.
+        source: A movie or volume, an archive or folder of stacks, or FMD's test_mix.
+        methods: raw scores the noisy frames. By default, all that can run; for movies, the three fast ones.
+        against: The truth: mean (of a still stack's captures), reference or held-out (pixels). By default, what fits.
+        reference: The images without noise.
         levels: Numbers of captures averaged.
         protocol: single calibrates each frame alone, as the paper does; stack, once for each stack.
         noise: The noise estimator. The paper's is foi.
@@ -72,6 +112,8 @@ def benchmark(
         scores = study.benchmark(
             groups,
             listed(methods),
+            against=against,
+            reference=None if reference is None else reading.open(reference),
             levels=list(map(int, listed(levels))),
             protocol=protocol,
             noise=noise,
@@ -81,6 +123,9 @@ def benchmark(
             checkpoint=path,
         )
     means = study.summarise(scores, listed(by))
-    output.show(_like_the_paper(means, listed(by)) if output.is_text else means)
+    if output.is_text:
+        _show_as_text(means, listed(by), output)
+    else:
+        output.show(means)
     if checkpoint is None:
         path.unlink(missing_ok=True)

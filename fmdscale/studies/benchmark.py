@@ -1,116 +1,66 @@
-"""The FMD benchmark: PSNR, SSIM and time by method, noise level and configuration."""
+"""Comparing denoisers on a source: still stacks as the FMD paper does, and movies and volumes as a whole."""
 
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fmdscale import __version__
-from fmdscale.datasets import captures_of, main_images, stored_dtype
+from fmdscale.datasets import captures_of, main_images
 from fmdscale.errors import InputError, StoreError
-from fmdscale.io.opening import Data, groups_of
+from fmdscale.io.opening import Data, groups_of, open_groups
 from fmdscale.io.storage.location import Source
-from fmdscale.kernels import metrics
-from fmdscale.kernels.denoise.base import Denoiser
-from fmdscale.kernels.denoise.pipeline import denoise_frame
 from fmdscale.kernels.types import Array
-from fmdscale.lineage import digest, lineage_of, take
+from fmdscale.lineage import lineage_of, take
 from fmdscale.messages import failure_lines, list_briefly
-from fmdscale.ops.averaging import average, ground_truth
-from fmdscale.ops.blocks import Operand, map_frames
-from fmdscale.ops.images import finish, require_captures
+from fmdscale.ops.images import labelled, matched_reference, require_captures
 from fmdscale.ops.methods import make_denoiser, options_of, ready_methods
-from fmdscale.ops.noise import estimate_noise
-from fmdscale.ops.noise_input import model_of, noise_input
+from fmdscale.ops.neighbours import checked_limit
 from fmdscale.ops.selection import select
+from fmdscale.progress import note
 from fmdscale.saving.collect import collect
-from fmdscale.schema import FRAME_DIMS
+from fmdscale.schema import FRAME_DIMS, block_shape, describe_stack
 from fmdscale.studies.checkpoint import Checkpoint
+from fmdscale.studies.movie_scores import BASELINES, MovieScore, stack_scores
+from fmdscale.studies.still_scores import SCORES, Case, averaged_levels, frame_scores, given_levels
 from fmdscale.training.stillness import still_stacks
 
 LEVELS = (1, 2, 4, 8, 16)
 PROTOCOLS = ("single", "stack")
-SCORES = ["psnr", "ssim", "seconds"]
+TRUTHS = ("auto", "mean", "reference", "held-out")
 
-_warm: set[tuple[int, type]] = set()  # the denoisers that this process has run
-
-
-class _Case(NamedTuple):
-    """One noise level of one dataset."""
-
-    level: int
-    noisy: xr.DataArray
-    truth: xr.DataArray
-    scored: xr.DataArray  # which stacks
-    peak: float | None
-    averaged_from: xr.DataArray | None
+_FOR_MOVIES = ("bm3d", "bm4d", "fmdnet")  # the others take minutes for what these do in seconds
+_HELD_OUT_FOV = 19
+_LONGEST_STILL = 100  # captures; dim activity is too faint to detect, so a longer stack is taken for a time-lapse
 
 
-def _score(
-    frame: Array, truth: Array, *noise: Any, denoiser: Denoiser | None, peak: float | None
-) -> tuple[float, float, float]:
-    seconds = np.nan
-    if denoiser and np.isfinite(frame).any():
-        model = model_of(*noise)
-        if (key := digest(denoiser.parameters()), type(denoiser)) not in _warm:
-            denoise_frame(frame[:64, :64], model, denoiser)  # loading and compiling are no part of the time
-            _warm.add((key, type(denoiser)))
-        start = time.perf_counter()
-        frame = denoise_frame(frame, model, denoiser)
-        seconds = time.perf_counter() - start
-    frame = frame if peak is None else np.clip(frame, 0, peak)
-    return metrics.psnr(frame, truth, peak), metrics.ssim(frame, truth, peak), seconds
+class _Movies(NamedTuple):
+    """The stacks of one dataset that are scored as a whole."""
+
+    images: xr.DataArray
+    truth: xr.DataArray | None
+    scored: xr.DataArray
 
 
-def _cases(dataset: xr.Dataset, levels: Sequence[int]) -> Iterator[_Case]:
-    images = main_images(dataset)
-    peak = 255.0 if stored_dtype(images) == np.uint8 else None
-    if "level" in images.dims:
-        for at in np.flatnonzero(np.isin(images["level"], levels)):
-            noisy = take(images, {"level": at}).drop_vars("level")
-            yield _Case(int(images["level"][at]), noisy, dataset["reference"], captures_of(noisy) > 0, peak, None)
-        return
-    require_captures(images, 2, "A benchmark's ground truth")
-    truth, still = ground_truth(images), still_stacks(images)[0]
-    for level in levels:
-        if (scored := still & (captures_of(images) > level)).any():
-            noisy = average(images, level, "circular") if level > 1 else images
-            yield _Case(level, noisy, truth, scored, peak, images)
+def _mean_over_frames(frames: Array) -> list[float]:
+    frames = frames.reshape(-1, len(SCORES))
+    frames = frames[~np.isnan(frames[:, 0])]
+    return [len(frames), *(frames.sum(axis=0) / max(len(frames), 1)).tolist()]
 
 
-def _calibrate(case: _Case, estimator: str, protocol: str) -> xr.Dataset:
-    if protocol == "single" or case.averaged_from is None:
-        return estimate_noise(case.noisy, estimator, dim=() if protocol == "single" else None)
-    # Circular averages share captures, so their differences hide noise: scale the raw model instead.
-    raw = estimate_noise(case.averaged_from, estimator)
-    step = {"operation": "scale", "by": 1 / case.level}
-    return raw.assign({name: finish(raw[name].variable / case.level, raw[name], name, step) for name in ("a", "b")})
-
-
-def _scores(case: _Case, method: str, denoiser: Denoiser | None, estimator: str, protocol: str) -> xr.DataArray:
-    model = noise_input(
-        _calibrate(case, estimator, protocol) if denoiser and not denoiser.blind else (0, 0), case.noisy
-    )
-    step = {"operation": "score", "method": method, "peak": case.peak, "fmdscale": __version__}
-    step |= denoiser.parameters() if denoiser else {}
-    operands = [Operand(case.noisy, FRAME_DIMS), Operand(case.truth, FRAME_DIMS), *model.operands]
-    kernel = partial(_score, denoiser=denoiser, peak=case.peak)
-    gpu = bool(denoiser and denoiser.needs_gpu)
-    values = map_frames("score", kernel, operands, {"axis": len(SCORES)}, float, key=step, gpu=gpu)
-    return finish(values, case.noisy, "scores", step, [case.truth, *model.arrays])
-
-
-def _run(scores: xr.DataArray, wanted: xr.DataArray, checkpoint: Checkpoint, what: str) -> Iterator[dict[str, Any]]:
+def _run(
+    scores: xr.DataArray,
+    wanted: xr.DataArray,
+    checkpoint: Checkpoint,
+    what: str,
+    figures: Callable[[Array], list[float]],
+) -> Iterator[tuple[dict[str, Any], list[float]]]:
+    """Each wanted stack's labels, and the ``figures`` of its scores. Those in the checkpoint are not computed again."""
     ids = lineage_of(scores).ids.transpose(*wanted.dims).values
 
     def keep(stack: tuple[int, ...], values: dict[str, Array]) -> None:
-        frames = values["scores"].reshape(-1, len(SCORES))
-        frames = frames[~np.isnan(frames[:, 0])]
-        checkpoint.add(int(ids[stack]), [len(frames), *(frames.sum(axis=0) / max(len(frames), 1)).tolist()])
+        checkpoint.add(int(ids[stack]), figures(values["scores"]))
 
     pending = wanted & ~np.isin(ids, np.fromiter(checkpoint.scores, np.uint64))
     ordered = scores.transpose(*wanted.dims, ...).reset_coords(drop=True).to_dataset()
@@ -119,91 +69,181 @@ def _run(scores: xr.DataArray, wanted: xr.DataArray, checkpoint: Checkpoint, wha
     labels = [wanted[dim].values.tolist() for dim in wanted.dims]
     for stack in map(tuple, np.argwhere(wanted.values)):
         row = {str(dim): along[at] for dim, along, at in zip(wanted.dims, labels, stack, strict=True)}
-        yield row | dict(zip(["frames", *SCORES], checkpoint.scores[int(ids[stack])], strict=True))
+        yield row, checkpoint.scores[int(ids[stack])]
 
 
-def _test_data(source: Data, fov: int | None) -> list[xr.Dataset]:
+def _opened(data: Any, axes: str | None) -> Any:
+    """A plain array gets its dimensions' names. Images in memory become lazy, so that stacks are scored one by one."""
+    if isinstance(data, np.ndarray | xr.DataArray):
+        data = labelled(data, axes=axes)
+        return data if data.chunks else data.chunk(block_shape(data.sizes))
+    return data if axes is None or data is None else open_groups(data, axes=axes)
+
+
+def _test_data(source: Data, fov: int | None) -> tuple[list[xr.Dataset], bool]:
+    """The datasets to score, and whether they are a user's own recordings, with no field of view set aside."""
     groups = groups_of(source)
-    if "test_mix" in groups and fov in (None, 19):
-        return [groups["test_mix"]]
+    if "test_mix" in groups and fov in (None, _HELD_OUT_FOV):
+        return [groups["test_mix"]], False
+    fovs = {label for dataset in groups.values() for label in np.ravel(dataset.get("fov", 1))}
+    if fov == _HELD_OUT_FOV and len(fovs) == 1 and fov not in fovs:
+        return list(groups.values()), True
     try:
-        return list((groups if fov is None else select(groups, {"fov": [fov]})).values())
+        return list((groups if fov is None else select(groups, {"fov": [fov]})).values()), False
     except InputError as error:
-        raise InputError(f"{error} Choose the held-out FOV with --fov.") from None
+        raise InputError(f"{error} Choose the held-out FOV with --fov, or give --fov all.") from None
 
 
-def _denoisers(
-    methods: Sequence[str] | None, weights: Mapping[str, Source], options: Mapping[str, Any]
-) -> dict[str, Denoiser | None]:
-    """None stands for the raw frames."""
-    names = methods or ["raw", *ready_methods(), *weights]
-    known = {name: options_of(name) for name in names if name != "raw"}
+def _truth_of(dataset: xr.Dataset, reference: Data | None, against: str) -> xr.DataArray | None:
+    images = main_images(dataset)
+    if reference is not None:
+        given = next(map(main_images, groups_of(reference).values()))
+        # Another file has other labels, so a lone stack is matched by its shape alone.
+        lone = [
+            dim for dim, size in given.sizes.items() if size == 1 == images.sizes.get(dim, 1) and dim not in FRAME_DIMS
+        ]
+        return matched_reference(take(given, dict.fromkeys(map(str, lone), 0)).reset_coords(drop=True), images)
+    own = dataset.get("reference") if images.name != "reference" else None
+    if own is None and against == "reference":
+        raise InputError("The source has no reference. Give one with --reference, or score --against held-out.")
+    # One image for many captures may be that of the first alone.
+    has_every_frame = own is not None and own.sizes.get("capture", 1) == images.sizes.get("capture", 1)
+    return own if against == "reference" or (against == "auto" and has_every_frame) else None
+
+
+def _divide(
+    dataset: xr.Dataset, reference: Data | None, against: str, levels: Sequence[int], own: bool
+) -> tuple[list[Case], _Movies]:
+    """Decide which stacks are scored against the mean of their captures, and which as movies."""
+    images = main_images(dataset)
+    counts, truth = captures_of(images), _truth_of(dataset, reference, against)
+    if "level" in images.dims:
+        if against != "auto" or reference is not None:
+            raise InputError("test_mix is scored against its own ground truth. Leave out --against and --reference.")
+        return list(given_levels(dataset, levels)), _Movies(images, None, counts < 0)
+    if against == "mean":
+        require_captures(images, 2, "A benchmark's ground truth")
+        return list(averaged_levels(images, still_stacks(images)[0], levels)), _Movies(images, None, counts < 0)
+    still = (counts > 1) & (counts <= _LONGEST_STILL) & (against == "auto" and truth is None and not own)
+    if still.any():
+        still &= still_stacks(images, others="Holding out pixels of")[0]
+    return list(averaged_levels(images, still, levels)), _Movies(images, truth, (counts > 0) & ~still)
+
+
+def _settings(
+    names: Sequence[str], weights: Mapping[str, Source], options: Mapping[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """Each method's own options."""
+    known = {name: options_of(name) for name in names if name not in BASELINES}
     if unused := [option for option in options if not any(option in own for own in known.values())]:
         raise InputError(f"None of the methods has an option {unused[0]!r}.")
     if unused := [name for name in weights if name not in known]:
         raise InputError(f"There are weights for {unused[0]}, which is not among the methods.")
+    return {
+        name: {option: value for option, value in options.items() if option in own}
+        | ({"weights": weights[name]} if name in weights else {})
+        for name, own in known.items()
+    }
 
-    def make(name: str) -> Denoiser:
-        own = {option: value for option, value in options.items() if option in known[name]}
-        return make_denoiser(name, own | ({"weights": weights[name]} if name in weights else {}))
 
-    return {name: make(name) if name in known else None for name in names}
+def _movie_row(score: MovieScore, what: str) -> dict[str, Any]:
+    if np.isnan(score.gain):
+        cause = (
+            "its error is too small to measure on so few pixels, or under noise so correlated"
+            if np.isfinite(score.least_gain)
+            else "the noise cannot be told from the scene, as when it is correlated along y and x and the scene is fast"
+        )
+        note(f"No score for {what}: {cause}.")
+    return score._asdict() | {"frames": int(score.frames), "light": 10 ** (-score.gain / 10)}
 
 
 def benchmark(
     source: Data,
     methods: Sequence[str] | None = None,
     *,
+    against: str = "auto",
+    reference: Data | None = None,
     levels: Sequence[int] = LEVELS,
     protocol: str = "single",
     noise: str = "auto",
-    fov: int | None = 19,
+    fov: int | None = _HELD_OUT_FOV,
     weights: Mapping[str, Source] | None = None,
     options: Mapping[str, Any] | None = None,
     checkpoint: Source | None = None,
+    axes: str | None = None,
 ) -> pd.DataFrame:
-    """A row for each method, noise level and stack: mean ``psnr``, ``ssim`` and ``seconds`` over its ``frames``.
+    """Score denoisers: a row for each method, noise level and stack, with ``psnr``, ``ssim`` and ``seconds`` a frame.
 
-    FMD's ``test_mix`` is scored against its own ground truth. Any other stack is averaged circularly
-    to each level and scored against the mean of all its captures; moving stacks are left out. For
-    8-bit data the peak is 255 and results are clipped to it.
+    Still stacks are scored as in the FMD paper: averaged circularly to each level, each frame denoised alone, and
+    compared with the mean of all captures. For 8-bit data the peak is 255 and results are clipped to it.
+
+    Movies and volumes are denoised with their neighbouring frames, and scored against their reference, or on held-out
+    pixels where they have none. Rows for the ``raw`` frames and for the best running ``average`` are always added.
+    Further columns give the ``gain`` in dB over the raw frames, its ``uncertainty``, and ``light``: the share of the
+    light with which the method is as good as raw frames are with all of it.
 
     Args:
-        methods: ``"raw"`` scores the noisy frames. By default, all that can run.
-        protocol: ``"single"`` calibrates each frame alone, as the paper does; ``"stack"`` once a stack.
+        methods: ``"raw"`` scores the noisy frames. By default, all that can run; for movies, the three fast ones.
+        against: ``"mean"``, ``"reference"`` or ``"held-out"``. By default, a reference that has every frame; else the
+            mean for a still stack of up to 100 captures in the chosen FOV; else held-out pixels.
+        reference: The images without noise, if the source does not hold them.
+        levels, protocol: Against the mean: the numbers of captures to average, and whether to calibrate each
+            ``"single"`` frame, as the paper does, or each ``"stack"``.
         noise: The estimator.
-        fov: The held-out field of view, or None for all.
+        fov: The held-out field of view, or None for all. A source with only one need not have FOV 19.
         weights: A file for each network that needs one.
-        options: Each goes to the methods that have it, such as ``profile`` or ``device``.
+        options: Each goes to the methods that have it, such as ``profile``, ``neighbours`` or ``device``.
         checkpoint: A file that keeps finished scores, so that the same call again resumes.
+        axes: The axes of a plain array, such as ``"ZYX"``.
+
+    Example:
+        >>> benchmark("movie.tif")[["method", "gain", "light"]]
     """
-    if protocol not in PROTOCOLS:
-        raise InputError(f"Unknown protocol {protocol!r}. Choose from: {', '.join(PROTOCOLS)}.")
+    for name, value, choices in (("protocol", protocol, PROTOCOLS), ("truth", against, TRUTHS)):
+        if value not in choices:
+            raise InputError(f"Unknown {name} {value!r}. Choose from: {', '.join(choices)}.")
     if min(levels, default=0) < 1:
         raise InputError("A noise level is the number of captures averaged: 1 or more.")
-    denoisers = _denoisers([methods] if isinstance(methods, str) else methods, weights or {}, options or {})
+    if reference is not None and against not in ("auto", "reference"):
+        raise InputError(f"A reference is of no use against {against!r}. Leave out one of the two.")
+    asked, weights, options = [methods] if isinstance(methods, str) else methods, weights or {}, dict(options or {})
+    neighbours = checked_limit(options.pop("neighbours", None))
+    settings = _settings(asked or [*ready_methods(), *weights], weights, options)
+    denoisers = {name: make_denoiser(name, own) for name, own in settings.items()}
+    datasets, own = _test_data(_opened(source, axes), fov)
+    parts = [_divide(dataset, _opened(reference, axes), against, levels, own) for dataset in datasets]
+    if tuple(levels) not in (LEVELS, (1,)) and not any(cases for cases, _ in parts) and against != "mean":
+        note("Noise levels apply to still stacks, against the mean of their captures. For that, give --against mean.")
     finished, rows = Checkpoint(checkpoint), []
-    cases = [case for dataset in _test_data(source, fov) for case in _cases(dataset, levels)]
-    for method, denoiser in denoisers.items():
-        for case in cases:
-            scores = _scores(case, method, denoiser, noise, protocol)
-            rows += [
-                {"method": method, "level": case.level} | row
-                for row in _run(scores, case.scored, finished, f"{method}, level {case.level}")
-            ]
+    for method in [name for name in dict.fromkeys(asked or ["raw", *denoisers]) if name != "average"]:
+        for case in (case for cases, _ in parts for case in cases):
+            scores = frame_scores(case, method, denoisers.get(method), noise, protocol)
+            for labels, found in _run(
+                scores, case.scored, finished, f"{method}, level {case.level}", _mean_over_frames
+            ):
+                figures = dict(zip(["frames", *SCORES], found, strict=True))
+                rows.append({"method": method, "level": case.level} | labels | figures)
+    for method in [*BASELINES, *(name for name in denoisers if asked or name in (*_FOR_MOVIES, *weights))]:
+        for images, truth, scored in (movies for _, movies in parts if movies.scored.any()):
+            own_options = settings.get(method, {}) | {"neighbours": neighbours}
+            scores = stack_scores(images, truth, method, denoisers.get(method), noise, own_options)
+            head = {"method": method, "level": 1, "against": "held-out" if truth is None else "reference"}
+            for labels, found in _run(scores, scored, finished, method, np.ndarray.tolist):
+                rows.append(head | labels | _movie_row(MovieScore(*found), f"{method} on {describe_stack(labels)}"))
     if not rows:
         raise InputError("No stack can be scored: each needs a still scene, and more captures than the noise level.")
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows).fillna({"against": "mean"})
 
 
 def summarise(scores: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
-    """Means over frames, by method, level and any other columns. A colour image counts as its channels."""
-    keys = ["method", *by, "level"]
-    totals = (
-        scores[SCORES]
-        .mul(scores["frames"], axis=0)
-        .assign(frames=scores["frames"])
-        .groupby([scores[key] for key in keys], sort=False)
-        .sum(min_count=1)
-    )
-    return totals[SCORES].div(totals["frames"], axis=0).reset_index()
+    """Means over frames, by method, level and any other columns. A colour image counts as its channels.
+
+    A figure that one stack lacks is NaN for its whole group, since the others' mean could not be compared.
+    """
+    keys = ["method", *by, "level", *(["against"] if "against" in scores else [])]
+    figures = [name for name in scores if name in MovieScore._fields and name != "frames"]
+    groups = [scores[key] for key in keys]
+    weighted = scores[figures].mul(scores["frames"], axis=0)
+    totals = weighted.groupby(groups, sort=False).sum().mask(weighted.isna().groupby(groups, sort=False).any())
+    means = totals.div(scores["frames"].groupby(groups, sort=False).sum(), axis=0).reset_index()
+    return means.assign(light=10 ** (-means["gain"] / 10)) if "gain" in means else means

@@ -17,8 +17,8 @@ from fmdscale.schema import stack_namer
 MOST_DRIFT = 1.0  # pixels
 
 
-def still_stacks(images: xr.DataArray) -> tuple[xr.DataArray, xr.Dataset]:
-    """True for each still stack, and every stack's noise model. The others are named in a note."""
+def still_stacks(images: xr.DataArray, others: str = "Left out") -> tuple[xr.DataArray, xr.Dataset]:
+    """True for each still stack, and every stack's noise model. A note begins ``others`` and names each other."""
     counts, shifts = captures_of(images), drift(images)
     found, failed = collect(estimate_noise(images).assign(drift=shifts), counts > 1, "Calibrating stacks")
     if failed:
@@ -30,5 +30,5 @@ def still_stacks(images: xr.DataArray) -> tuple[xr.DataArray, xr.Dataset]:
     name_of = stack_namer(counts, tuple(map(str, counts.dims)))
     for stack in map(tuple, np.argwhere(((counts > 0) & ~still).values)):
         reason = "it moves" if moving.values[stack] else found["note"].values[stack] or "it lacks two distinct captures"
-        note(f"Left out {name_of(stack)}: {reason}, so it has no ground truth.")
+        note(f"{others} {name_of(stack)}: {reason}, so it has no ground truth.")
     return still, found.drop_vars(["drift", "axis"])

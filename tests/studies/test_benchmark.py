@@ -5,7 +5,7 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import fmdscale as fs
 from fmdscale.ops import methods
-from fmdscale.studies import benchmark
+from fmdscale.studies import benchmark, still_scores
 
 ARCHIVE = fs.simulate(["nuclei", "membranes"], fovs=2, captures=5, shape=(64, 64))
 
@@ -27,13 +27,13 @@ def test_an_interrupted_benchmark_resumes(tmp_path, monkeypatch):
     options = {"levels": [1], "fov": 1, "checkpoint": tmp_path / "scores.jsonl"}
     whole = fs.benchmark(ARCHIVE, ["bm3d"], **options)
     options["checkpoint"].write_text(options["checkpoint"].read_text()[:-9])
-    scored, score = [], benchmark._score
-    monkeypatch.setattr(benchmark, "_score", lambda *parts, **more: scored.append(1) or score(*parts, **more))
+    scored, score = [], still_scores._score
+    monkeypatch.setattr(still_scores, "_score", lambda *parts, **more: scored.append(1) or score(*parts, **more))
     pd.testing.assert_frame_equal(
         fs.benchmark(ARCHIVE, ["bm3d"], **options).drop(columns="seconds"), whole.drop(columns="seconds")
     )
     assert len(scored) == 5
-    monkeypatch.setattr(benchmark, "__version__", "a later one")
+    monkeypatch.setattr(still_scores, "__version__", "a later one")
     fs.benchmark(ARCHIVE, ["bm3d"], **options)
     assert len(scored) == 5 + 10
 

@@ -1,0 +1,175 @@
+"""Scoring a denoiser on a movie or volume: against the truth where there is one, and else on held-out pixels."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from fmdscale import __version__
+from fmdscale.datasets import stored_dtype
+from fmdscale.kernels import metrics
+from fmdscale.kernels.averaging import is_present
+from fmdscale.kernels.denoise.base import Denoiser
+from fmdscale.kernels.held_out import HeldOut, SquaredError
+from fmdscale.kernels.types import Array
+from fmdscale.ops.averaging import average
+from fmdscale.ops.blocks import Operand, map_frames
+from fmdscale.ops.denoising import denoise
+from fmdscale.ops.images import finish
+from fmdscale.ops.noise import estimate_noise
+from fmdscale.ops.noise_input import Noise
+from fmdscale.schema import FRAME_DIMS, SERIES_DIMS
+from fmdscale.studies.still_scores import peak_of
+
+BASELINES = ("raw", "average")
+CLIP_DIMS = (*SERIES_DIMS, *FRAME_DIMS)
+
+_MOST_FRAMES = 128
+_FEWEST_PLANES = 3  # of a movie of volumes
+_MOST_VOXELS = 2**23
+_WINDOWS = (2, 3, 5, 9, 17, 33, 65)
+_MOST_UNCERTAIN = 1.0  # dB
+
+
+class MovieScore(NamedTuple):
+    """A method's figures on one stack. Those that could not be measured are NaN."""
+
+    frames: float = 0
+    psnr: float = math.nan
+    ssim: float = math.nan
+    seconds: float = math.nan  # for a frame, of the size that was scored
+    gain: float = math.nan  # in dB: how much lower the squared error is than that of the raw frames
+    uncertainty: float = math.nan  # the standard error of `gain` and `psnr`
+    least_gain: float = math.nan  # two standard errors lower, and given even where `gain` is too uncertain
+    window: float = math.nan  # for "average": the number of frames that does best
+
+
+def excerpt(sizes: Mapping[Any, int], voxels: int = _MOST_VOXELS) -> dict[str, slice]:
+    """The part of a stack that is scored: the first captures of the middle planes, and the middle of their frames."""
+    captures = min(sizes.get("capture", 1), _MOST_FRAMES)
+    planes = min(sizes.get("z", 1), max(_MOST_FRAMES // captures, _FEWEST_PLANES))
+    pixels = voxels // (planes * captures)
+    height = min(sizes["y"], max(math.isqrt(pixels), pixels // sizes["x"]))
+    middles = {"z": planes, "y": height, "x": min(sizes["x"], pixels // height)}
+    parts = {dim: slice((sizes[dim] - n) // 2, (sizes[dim] + n) // 2) for dim, n in middles.items() if dim in sizes}
+    return parts | ({"capture": slice(captures)} if "capture" in sizes else {})
+
+
+def _mean_squared_error(result: Array, truth: Array) -> SquaredError:
+    squares = np.square(result - truth, dtype=np.float32)
+    known = np.isfinite(squares)
+    return SquaredError(float(squares.mean(where=known, dtype=float)) if known.any() else math.nan)
+
+
+class _Judge:
+    """Measures the errors of methods on one clip."""
+
+    def __init__(self, clip: xr.DataArray, truth: Array | None) -> None:
+        self.clip, self.truth = clip, truth
+        if truth is None:
+            self.held_out = HeldOut(clip.values)
+        self.noise = self.held_out.noise if truth is None else _mean_squared_error(clip.values, truth)
+
+    def run(self, method: Callable[[xr.DataArray], xr.DataArray]) -> tuple[SquaredError, Array, float]:
+        """The method's error, its result and its seconds."""
+        start = time.perf_counter()
+        result = method(self.clip).values
+        seconds = time.perf_counter() - start
+        if self.truth is None:
+            masked_result = method(self.clip.copy(data=self.held_out.masked)).values
+            return self.held_out.error(result, masked_result), result, seconds
+        return _mean_squared_error(result, self.truth), result, seconds
+
+    def score(self, error: SquaredError, result: Array, peak: float) -> MovieScore:
+        frames = math.prod(result.shape[:2])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            value = np.float64(error.value)
+            uncertainty = 10 / np.log(10) * error.uncertainty / value
+            psnr, gain = 10 * np.log10(np.array([peak**2, self.noise.value]) / value)
+            least_noise, most_error = (
+                self.noise.value - 2 * self.noise.uncertainty,
+                max(value, 0) + 2 * error.uncertainty,
+            )
+            least_gain = 10 * np.log10(least_noise / np.float64(most_error))
+        if self.truth is not None:
+            pairs = zip(*(images.reshape(frames, *result.shape[2:]) for images in (result, self.truth)), strict=True)
+            ssim = np.mean([metrics.ssim(*pair, peak) for pair in pairs if is_present(pair[0])])
+            return MovieScore(frames, psnr, ssim, gain=gain, uncertainty=0, least_gain=gain)
+        if not (value > 0 and uncertainty <= _MOST_UNCERTAIN):
+            return MovieScore(frames, least_gain=least_gain)
+        return MovieScore(frames, psnr, gain=gain, uncertainty=uncertainty, least_gain=least_gain)
+
+
+def _running_mean(clip: xr.DataArray, n: int) -> xr.DataArray:
+    """Along the clip's second axis, be that time or depth."""
+    return average(xr.DataArray(clip.values, dims=CLIP_DIMS), n)
+
+
+def score_movie(
+    raw: Array,
+    truth: Array | None = None,
+    *,
+    method: Any,
+    noise: Noise = "auto",
+    options: Mapping[str, Any] | None = None,
+    dtype: Any = None,
+) -> MovieScore:
+    """Score one method on a clip in memory, such as the `excerpt` of a stack.
+
+    Args:
+        raw: As ``(z, capture, y, x)``. Captures that are all NaN at its end are left out.
+        truth: It broadcasts against ``raw``. Without one, the method runs twice and is scored on held-out pixels.
+        method, noise, options: As for `denoise`. The method may also be one of `BASELINES`.
+        dtype: The type that the pixels were stored in, if not that of ``raw``. For uint8 the peak of PSNR and SSIM is
+            255, and else it is the range of the raw pixels.
+    """
+    present = np.flatnonzero(np.isfinite(raw).any(axis=(0, 2, 3)))
+    if len(present) == 0:
+        return MovieScore()
+    whole = xr.DataArray(np.where(np.isfinite(raw), raw, np.nan).astype(np.float32), dims=CLIP_DIMS)
+    kept = {"capture": slice(present[-1] + 1)}
+    # The longer series comes second: the noise is measured along it, and plain averaging runs along it.
+    order = (*sorted(SERIES_DIMS, key=whole.isel(kept).sizes.__getitem__), *FRAME_DIMS)
+    clip = whole.isel(kept).transpose(*order)
+    if truth is not None:
+        truth = whole.copy(data=np.broadcast_to(truth, raw.shape)).isel(kept).transpose(*order).values
+    clip.encoding["stored_dtype"] = raw.dtype if dtype is None else dtype
+    judge, peak = _Judge(clip, truth), peak_of(clip) or float(clip.max() - clip.min())
+    if method == "raw":
+        score = judge.score(judge.noise, clip.values, peak)
+        return score._replace(gain=0.0, uncertainty=0.0, least_gain=0.0)
+    if method == "average":
+        windows = [n for n in _WINDOWS if n <= clip.shape[1]] or [1]
+        runs = ((*judge.run(partial(_running_mean, n=n))[:2], n) for n in windows)
+        error, result, window = min(runs, key=lambda run: run[0].value)
+        return judge.score(error, result, peak)._replace(window=window)
+    model = estimate_noise(clip, noise) if isinstance(noise, str) else noise
+    run = partial(denoise, method=method, **(options or {}))
+    run(clip[:3, :3, :64, :64], noise=(0, float(clip.var()) or 1))  # loading and compiling are no part of the time
+    error, result, seconds = judge.run(partial(run, noise=model))
+    score = judge.score(error, result, peak)
+    return score._replace(seconds=seconds / score.frames)
+
+
+def stack_scores(
+    images: xr.DataArray,
+    truth: xr.DataArray | None,
+    method: str,
+    denoiser: Denoiser | None,
+    estimator: str,
+    options: Mapping[str, Any],
+) -> xr.DataArray:
+    """Each stack's `MovieScore` on its `excerpt`, lazily, along ``axis``. A baseline has no ``denoiser``."""
+    part, others = excerpt(images.sizes), [] if truth is None else [truth]
+    clips = [array.variable.isel(part, missing_dims="ignore") for array in (images, *others)]
+    clips = [clip.set_dims([*(dim for dim in SERIES_DIMS if dim not in clip.dims), *clip.dims]) for clip in clips]
+    step = {"operation": "score_movie", "method": method, "noise": estimator, "fmdscale": __version__}
+    step |= {"neighbours": options.get("neighbours"), **denoiser.parameters()} if denoiser else {}
+    kernel = partial(score_movie, method=method, noise=estimator, options=options, dtype=stored_dtype(images))
+    operands, gpu = [Operand(clip, CLIP_DIMS) for clip in clips], bool(denoiser and denoiser.needs_gpu)
+    values = map_frames("score_movie", kernel, operands, {"axis": len(MovieScore._fields)}, float, key=step, gpu=gpu)
+    return finish(values, images, "scores", step, others)
