@@ -20,6 +20,7 @@ Array = NDArray[Any]
 _ALWAYS_DENSE = 2**14  # values
 _MOST_BLANKS_PER_VALUE = 16
 _LARGEST_DENSE = 2**31
+_REDUCTIONS = (np.all, np.any, np.min, np.max, np.sum)
 
 
 def fill_value(dtype: Any) -> Any:
@@ -49,7 +50,7 @@ def _strides(shape: Sequence[int]) -> list[int]:
 class SparseArray(np.lib.mixins.NDArrayOperatorsMixin):
     """A read-only array that holds only a few of its values, and that xarray takes in place of numpy's.
 
-    Indexing, transposing and arithmetic with scalars keep it sparse. Anything else works on a dense copy.
+    Indexing, transposing, arithmetic and totals keep it sparse. Anything else works on a dense copy.
     pydata's ``sparse`` cannot serve: it holds no text, and refuses ``.values``.
     """
 
@@ -82,6 +83,13 @@ class SparseArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function in (np.result_type, np.shape, np.ndim):
             return function(*(np.broadcast_to(a.fill, a.shape) if a is self else _dense(a) for a in arguments))
+        if function is np.full_like and arguments[0] is self:
+            value = np.asarray([*arguments, options.get("fill_value")][1], options.get("dtype") or self.dtype)
+            return SparseArray(self.shape, self.keys[:0], value[None][:0], value)
+        if function in _REDUCTIONS and len(arguments) == 1 and options.get("axis") is None:
+            blanks = self.size - len(self.keys)
+            fill = [self.fill * blanks if function is np.sum else self.fill][:blanks]
+            return function(np.append(self.entries, fill) if fill else self.entries)
         return function(*_dense(arguments), **{name: _dense(value) for name, value in options.items()})
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
