@@ -16,6 +16,7 @@ _NEEDS_TORCH = "fmdscale.learned.paper_networks"
 # Each entry makes a `Denoiser` from the method's options. It is imported when it is first used.
 METHODS = {
     "bm3d": "fmdscale.kernels.methods.bm3d:Bm3d",
+    "bm4d": "fmdscale.kernels.methods.bm4d:Bm4d",
     "nlm": "fmdscale.kernels.methods.nlm:NonLocalMeans",
     "purelet": "fmdscale.kernels.methods.purelet:PureLet",
     "ksvd": "fmdscale.kernels.methods.ksvd:Ksvd",

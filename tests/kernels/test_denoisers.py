@@ -80,7 +80,7 @@ def test_collaborative_filtering_is_a_shrinkage_of_3d_transforms(wiener):
     gains[:, 0, 0, 0] = 1
     blocks = np.einsum("gn,vy,ux,bgvu->bnyx", haar(16), basis, basis, gains * spectra(NOISY), optimize=True)
     weights = (gains**2 * variance.T).sum(axis=(1, 2, 3), keepdims=True) ** -0.5 * np.outer(*[np.kaiser(8, 2)] * 2)
-    ours = filter_groups(NOISY, CLEAN, matches, 9, variance, strengths, wiener, False)
+    ours = filter_groups(NOISY, CLEAN, matches, 9, variance[None], strengths, wiener, False)
     np.testing.assert_allclose(ours, aggregate(NOISY.shape, ys, xs, blocks, weights), atol=2e-3)
 
 

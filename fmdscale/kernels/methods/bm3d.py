@@ -16,13 +16,18 @@ from fmdscale.kernels.transforms import BLOCK, HAAR
 from fmdscale.kernels.types import Array, Floats, as_floats
 
 
-class _Profile(NamedTuple):
+class Profile(NamedTuple):
     first_radius: int
     second_radius: int | None  # None: keep the first stage's matches
     sparse: bool
+    caution: float = 1.0  # multiplies the variance in the first stage
+
+    @property
+    def reach(self) -> int:
+        return 2 * self.first_radius + 2 * (self.second_radius or self.first_radius) + 2 * BLOCK
 
 
-_PROFILES = {"default": _Profile(19, 14, sparse=False), "fast": _Profile(9, None, sparse=True)}
+_PROFILES = {"default": Profile(19, 14, sparse=False), "fast": Profile(9, None, sparse=True)}
 
 
 class _Settings(NamedTuple):
@@ -60,7 +65,20 @@ def _tuning(spectrum_bytes: bytes) -> _Tuning:
     settings = _Settings(*(white + share * (other - white) for white, other in zip(_WHITE, _CORRELATED, strict=True)))
     thresholds = np.array([settings.mean_threshold**2, settings.threshold**2], np.float32)
     strengths = np.array([settings.mean_wiener, settings.wiener], np.float32)
-    return _Tuning(settings, as_floats(in_basis(variance, HAAR)), thresholds, as_floats(variance), strengths)
+    in_haar, in_dct = as_floats(in_basis(variance, HAAR)[None]), as_floats(variance[None])
+    return _Tuning(settings, in_haar, thresholds, in_dct, strengths)
+
+
+def filter_twice(tile: Floats, spectrum: Array, profile: Profile, variances: Floats | float = 1.0) -> Floats:
+    """Both stages. ``variances`` multiplies the spectrum, and may differ by block (see `filter_groups`)."""
+    radius, second_radius, sparse, caution = profile
+    settings, in_haar, thresholds, in_dct, strengths = _tuning(spectrum.astype(float).tobytes())
+    matches = match_blocks(whitened(tile, settings.whitening), radius, GROUP)
+    basic = filter_groups(tile, tile, matches, radius, in_haar * variances, caution * thresholds, False, sparse)
+    if second_radius:
+        guide = basic + settings.noise_in_guide * whitened(tile - basic, settings.whitening)
+        radius, matches = second_radius, match_blocks(guide, second_radius, GROUP)
+    return filter_groups(tile, basic, matches, radius, in_dct * variances, strengths, True, sparse)
 
 
 @dataclass(frozen=True)
@@ -77,15 +95,7 @@ class Bm3d(Denoiser):
 
     @property
     def reach(self) -> int:
-        first, second, _ = _PROFILES[self.profile]
-        return 2 * first + 2 * (second or first) + 2 * BLOCK
+        return _PROFILES[self.profile].reach
 
     def denoise(self, tile: Floats, prepared: Array) -> Floats:
-        radius, second_radius, sparse = _PROFILES[self.profile]
-        settings, in_haar, thresholds, in_dct, strengths = _tuning(prepared.astype(float).tobytes())
-        matches = match_blocks(whitened(tile, settings.whitening), radius, GROUP)
-        basic = filter_groups(tile, tile, matches, radius, in_haar, thresholds, False, sparse)
-        if second_radius:
-            guide = basic + settings.noise_in_guide * whitened(tile - basic, settings.whitening)
-            radius, matches = second_radius, match_blocks(guide, second_radius, GROUP)
-        return filter_groups(tile, basic, matches, radius, in_dct, strengths, True, sparse)
+        return filter_twice(tile, prepared, _PROFILES[self.profile])

@@ -9,7 +9,7 @@ transformed back when no later group can reach it.
 import numpy as np
 
 from fmdscale.kernels.jit import inline, kernel
-from fmdscale.kernels.methods.patches import STEP
+from fmdscale.kernels.methods.patches import PATCH, STEP
 from fmdscale.kernels.simd import (
     HALF,
     LANES,
@@ -146,21 +146,34 @@ def _aggregate(group: Floats, weight: np.float32, places: Array, sums: Floats, w
         weights[np.uintp(LANES + (high >> 3))] += weight
 
 
+@inline
+def _mean_variance(variances: Floats, block: int, members: Array, nearest: Array, out: Floats) -> None:
+    """The noise of a group: the mean, over its members, of that in the nearest block of the grid."""
+    a = b = c = d = splat(0)
+    for rank in range(GROUP):
+        at = (block + nearest[members[rank]]) * PATCH
+        a, b = a + load(variances, at), b + load(variances, at + LANES)
+        c, d = c + load(variances, at + 2 * LANES), d + load(variances, at + 3 * LANES)
+    for i, sums in enumerate((a, b, c, d)):
+        store(out, i * LANES, sums * (1 / GROUP))
+
+
 @kernel
 def filter_groups(
     noisy: Floats,
     pilot: Floats,
     matches: Array,
     radius: int,
-    variance: Floats,
+    variances: Floats,
     strength: Floats,
     wiener: bool,
     sparse: bool,
 ) -> Floats:
     """One stage: hard thresholding in the Haar basis, or Wiener filtering in the DCT basis.
 
-    ``variance`` is the noise's in that basis, by horizontal and then vertical frequency, and
-    ``strength`` multiplies it: one factor for the group's mean block, one for the rest.
+    ``variances`` are the noise's in that basis, as ``(block, horizontal frequency, vertical frequency)``:
+    one block for all, or each block of the grid, row by row.
+    ``strength`` multiplies them: one factor for the group's mean block, one for the rest.
     ``sparse`` takes every other group. The width is a multiple of 16.
     """
     height, width = noisy.shape
@@ -176,6 +189,9 @@ def filter_groups(
     group, pilot_group = aligned_zeros(HALF * _SPECTRUM), aligned_zeros(HALF * _SPECTRUM)
     image, cover = np.zeros_like(noisy), np.zeros_like(noisy)
     offsets, places = np.empty(side * side, np.int32), np.empty(GROUP, np.intp)
+    variance, nearest = variances[0].copy(), np.empty(side * side, np.int32)
+    for at in range(side * side):
+        nearest[at] = (at // side - radius + STEP // 2) // STEP * columns + (at % side - radius + STEP // 2) // STEP
     entered = retired = 0
     for row in range(rows):
         top = row * STEP
@@ -193,6 +209,8 @@ def filter_groups(
                 continue
             for rank in range(GROUP):
                 places[rank] = offsets[matches[row, column, rank]] + column * STEP * BLOCK
+            if len(variances) > 1:
+                _mean_variance(variances, row * columns + column, matches[row, column], nearest, variance)
             _transform_blocks(ring, places, group, wiener)
             if wiener:
                 _transform_blocks(pilot_ring, places, pilot_group, wiener)
