@@ -18,6 +18,7 @@ from .ops.metrics import psnr as psnr
 from .ops.metrics import ssim as ssim
 from .ops.motion import drift as drift
 from .ops.noise import estimate_noise as estimate_noise
+from .ops.selection import select as select
 from .ops.vst import anscombe as anscombe
 from .ops.vst import inverse_anscombe as inverse_anscombe
 from .saving.ingest import ingest as ingest

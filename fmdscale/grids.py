@@ -78,7 +78,13 @@ class SparseArray(np.lib.mixins.NDArrayOperatorsMixin):
             )
         dense = np.full(self.size, self.fill, self.dtype)
         dense[self.keys] = self.entries
+        dense.flags.writeable = bool(copy)  # or a change to `.values` would vanish without a word
         return np.asarray(dense.reshape(self.shape), dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not callable(getattr(np.ndarray, name, None)):
+            raise AttributeError(name)
+        return lambda *arguments, **options: getattr(np.asarray(self), name)(*arguments, **options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function in (np.result_type, np.shape, np.ndim):

@@ -15,7 +15,6 @@ from skimage.io import imread
 
 import fmdscale as fs
 from fmdscale.cli.options import Reading, Running
-from fmdscale.ops.selection import select
 
 MOVIE = {"axes": "TYX"}
 CAMERA = {"shape": (96, 96), "captures": 6, "photons": 50, "gain": 2, "read_noise": 2, "offset": 100, "dtype": "uint16"}
@@ -249,5 +248,5 @@ def test_a_label_that_looks_like_a_range_is_that_label():
     groups = {
         "main": xr.Dataset({"raw": (("sample", "y", "x"), np.ones((4, 1, 1)))}, {"sample": ["1", "1-3", "2", "3"]})
     }
-    chosen = [select(groups, {"sample": [text]})["main"]["sample"].values.tolist() for text in ("1-3", "1-2")]
+    chosen = [fs.select(groups, sample=text)["main"]["sample"].values.tolist() for text in ("1-3", "1-2")]
     assert chosen == [["1-3"], ["1", "2"]]

@@ -16,16 +16,17 @@ _NOTICEABLE_DRIFT = 0.5  # pixels
 def _mention_drift(images: "xr.DataArray") -> None:
     import numpy as np
 
-    from fmdscale.datasets import captures_of
+    from fmdscale.datasets import captures_of, without_sparse_grid
     from fmdscale.messages import list_briefly
     from fmdscale.ops.motion import drift
     from fmdscale.saving.collect import collect
-    from fmdscale.schema import stack_namer
+    from fmdscale.schema import stack_dims, stack_namer
 
-    wanted = captures_of(images) > 1
-    shifts = collect(drift(images).to_dataset(), wanted, "Measuring drift")[0]["drift"].transpose(*wanted.dims, ...)
-    largest = np.nan_to_num(abs(shifts.values)).reshape(*wanted.shape, -1).max(axis=-1)
-    name_of = stack_namer(wanted, tuple(map(str, wanted.dims)))
+    found = collect(drift(images).to_dataset(), captures_of(images) > 1, "Measuring drift")[0]
+    shifts = without_sparse_grid(found)["drift"]
+    dims = stack_dims(shifts.dims)
+    largest = abs(shifts).fillna(0).max([dim for dim in shifts.dims if dim not in dims]).transpose(*dims).values
+    name_of = stack_namer(shifts, dims)
     if lines := [
         f"{name_of(at)} drifts by {largest[at]:.1f} pixels."
         for at in map(tuple, np.argwhere(largest > _NOTICEABLE_DRIFT))

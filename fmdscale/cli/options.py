@@ -38,12 +38,12 @@ class Reading(Files):
 
     def open(self, source: str, masked: bool = True) -> dict[str, "xr.Dataset"]:
         from fmdscale.io.opening import choose_group, open_groups
-        from fmdscale.ops.selection import parse_selection, select
+        from fmdscale.ops.selection import parse_selection, select_groups
 
         groups = open_groups(source, masked=masked, pattern=self.pattern, axes=self.axes, dataset=self.dataset)
         if self.group is not None:
             groups = {self.group: choose_group(groups, self.group, source)}
-        return select(groups, parse_selection(",".join(self.select), groups)) if self.select else groups
+        return select_groups(groups, parse_selection(",".join(self.select), groups)) if self.select else groups
 
 
 @Parameter(name="*", group="Where it runs")

@@ -43,10 +43,10 @@ def _padded(load: Loader, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array
     return block
 
 
-def _block_loader(reader: Reader, dims: tuple[str, ...], slices: tuple[slice, ...]) -> Loader:
+def _block_loader(reader: Reader, dims: tuple[str, ...], stack_dims: Any, slices: tuple[slice, ...]) -> Loader:
     region = dict(zip(dims, slices, strict=True))
     shape = tuple(part.stop - part.start for part in slices)
-    stack = tuple(region[dim].start for dim in reader.positions)
+    stack = reader.opened_position([region[dim].start for dim in stack_dims])
     span = region.get("capture", slice(0, 1))
     if (stop := min(span.stop, int(reader.lengths[stack]))) <= span.start:
         return partial(absent, shape, reader.dtype)
@@ -64,13 +64,20 @@ def lazy_images(
 ) -> xr.Variable:
     """A source's images. ``describe(stack, region)`` gives a loader for any range of the frames that a stack has."""
     assert lineage.captures is not None
-    dims, dtype, ids = tuple(sizes), np.dtype(dtype), lineage.ids.data
+    positions = {str(dim): np.arange(size) for dim, size in lineage.ids.sizes.items()}
+    planes, frame = sizes.get("z", 1), (sizes["y"], sizes["x"])
+    reader = Reader(describe, lineage.ids.data, lineage.captures.data, planes, frame, np.dtype(dtype), positions)
+    return read_lazily(sizes, block, replace(lineage, source=reader))
+
+
+def read_lazily(sizes: Mapping[str, int], block: Mapping[str, int], lineage: Lineage) -> xr.Variable:
+    """The images that a lineage's reader gives, in blocks of this shape."""
+    dims, reader = tuple(sizes), lineage.reader
+    assert reader is not None
     chunks = da.core.normalize_chunks(tuple(block[dim] for dim in dims), tuple(sizes.values()))
     # The ids are in the name, or a cluster would serve stale blocks of a store that was rewritten.
-    name = f"read-{hex_digest([tokenize(ids), sizes, block, dtype.str, lineage.origin])}"
-    positions = {str(dim): np.arange(size) for dim, size in lineage.ids.sizes.items()}
-    frame = sizes["y"], sizes["x"]
-    reader = Reader(describe, ids, lineage.captures.data, sizes.get("z", 1), frame, dtype, positions)
-    images = xr.Variable(dims, on_demand_array(name, chunks, dtype, partial(_block_loader, reader, dims)))
-    attach(images, replace(lineage, source=reader))
+    name = f"read-{hex_digest([tokenize(lineage.ids.data), sizes, block, reader.dtype.str, lineage.origin])}"
+    loader_of = partial(_block_loader, reader, dims, lineage.ids.dims)
+    images = xr.Variable(dims, on_demand_array(name, chunks, reader.dtype, loader_of))
+    attach(images, lineage)
     return images

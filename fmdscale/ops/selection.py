@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
 
 from fmdscale.errors import InputError
-from fmdscale.lineage import take
-from fmdscale.schema import FRAME_DIMS
+from fmdscale.io.lazy import read_lazily
+from fmdscale.lineage import lineage_of, take
+from fmdscale.schema import FRAME_DIMS, SERIES_DIMS, block_shape, stored_order
 
 _MOST_LISTED = 30
+_UNNAMED = "<images>"
+
+Selectable = TypeVar("Selectable", xr.DataArray, xr.Dataset, dict[str, xr.Dataset])
 
 
 def _labels(dataset: xr.Dataset, dim: str) -> list[str]:
@@ -67,19 +71,52 @@ def _with_true_coordinates(dataset: xr.Dataset, positions: Mapping[str, Any]) ->
         changed["captures"] = np.searchsorted(positions["capture"], dataset["captures"].values)
     for dim, spacing in (("capture", "frame_interval"), ("z", "z_step")):
         if spacing in dataset.coords and len(strides := np.unique(np.diff(positions.get(dim, [])))):
-            changed[spacing] = dataset[spacing].values * (strides[0] if len(strides) == 1 else np.nan)
+            changed[spacing] = dataset[spacing].data * (strides[0] if len(strides) == 1 else np.nan)
     return dataset.assign_coords({name: dataset[name].variable.copy(data=data) for name, data in changed.items()})
 
 
-def select(groups: Mapping[str, xr.Dataset], selection: Mapping[str, Sequence[Any]]) -> dict[str, xr.Dataset]:
-    """The stacks keep their ids, so a later run on the whole source does not compute them again."""
+def _taken(array: xr.DataArray, positions: Mapping[str, Any]) -> xr.Variable:
+    """Whole stacks that were just opened are opened anew, since dask would list a task for every cell of the grid."""
+    lineage = None if array.chunks is None else lineage_of(array)
+    if lineage is None or lineage.reader is None or array.dims != stored_order(array.dims):
+        return take(array, positions).variable
+    if not set(positions) & set(array.dims) <= set(lineage.ids.dims):
+        return take(array, positions).variable
+    sizes = {str(dim): len(positions[dim]) if dim in positions else size for dim, size in array.sizes.items()}
+    block = block_shape(sizes) | {dim: array.chunksizes[dim][0] for dim in SERIES_DIMS if dim in sizes}
+    taken = read_lazily(sizes, block, lineage.isel(positions))
+    taken.attrs, taken.encoding = array.attrs, array.encoding
+    return taken
+
+
+def select_groups(groups: Mapping[str, xr.Dataset], selection: Mapping[str, Sequence[Any]]) -> dict[str, xr.Dataset]:
+    """`select` for each dataset that has all the labels."""
     wanted = {dim: _resolve(groups, dim, labels) for dim, labels in selection.items()}
     selected = {}
     for name, dataset in groups.items():
         positions = {dim: np.flatnonzero(np.isin(_labels(dataset, dim), labels)) for dim, labels in wanted.items()}
         if all(map(len, positions.values())):
-            parts = {key: take(array, positions).variable for key, array in dataset.data_vars.items()}
-            selected[name] = _with_true_coordinates(dataset.isel(positions).assign(parts), positions)
+            coords = dataset.coords.to_dataset().isel(positions, missing_dims="ignore")
+            parts = {key: _taken(array, positions) for key, array in dataset.data_vars.items()}
+            selected[name] = _with_true_coordinates(coords.assign(parts).assign_attrs(dataset.attrs), positions)
     if not selected:
         raise InputError("No stack has all the labels of that selection.")
     return selected
+
+
+def select(data: Selectable, /, **labels: Any) -> Selectable:
+    """A part of a Dataset, a DataArray or several groups, chosen by its labels as ``--select`` does.
+
+    It keeps every dimension, and the stacks keep their identity, so a later run on the whole does not compute them
+    again. Unlike ``.sel``, that holds also for a part of each stack, whose ``captures`` and spacing are corrected.
+
+    Args:
+        labels: For each dimension a label, several, or a range with both its ends, such as ``"0-9"``.
+
+    Example:
+        >>> fs.save(fs.denoise(fs.select(raw, sample="MICE", capture="0-9")), "first.zarr")
+    """
+    selection = {dim: list(own) if np.ndim(own) else [own] for dim, own in labels.items()}
+    if isinstance(data, xr.DataArray):
+        return select_groups({"": data.to_dataset(name=_UNNAMED)}, selection)[""][_UNNAMED].rename(data.name)
+    return select_groups({"": data}, selection)[""] if isinstance(data, xr.Dataset) else select_groups(data, selection)

@@ -12,6 +12,8 @@ from fmdscale.progress import Progress
 from fmdscale.saving.blocks import Metadata, Stacks
 from fmdscale.saving.engine import Run, Write
 
+_LARGEST_FILLED_IN = 2**22  # values of a sparse table
+
 
 def collect(
     results: xr.Dataset,
@@ -48,4 +50,6 @@ def collect(
 
     run.compute(batches(), done)
     rows = np.flatnonzero(~stacks.failed)
-    return results.copy(data={name: stacks.table(name, rows).data for name in stacks.tables}), run.outcome.failed
+    tables = {name: stacks.table(name, rows).data for name in stacks.tables}
+    data = {name: np.array(table) if table.size <= _LARGEST_FILLED_IN else table for name, table in tables.items()}
+    return results.copy(data=data), run.outcome.failed

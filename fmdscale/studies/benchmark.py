@@ -17,7 +17,7 @@ from fmdscale.messages import failure_lines, list_briefly
 from fmdscale.ops.images import labelled, matched_reference, require_captures
 from fmdscale.ops.methods import make_denoiser, options_of, ready_methods
 from fmdscale.ops.neighbours import checked_limit
-from fmdscale.ops.selection import select
+from fmdscale.ops.selection import select_groups
 from fmdscale.progress import note
 from fmdscale.saving.collect import collect
 from fmdscale.schema import FRAME_DIMS, block_shape, describe_stack
@@ -89,7 +89,7 @@ def _test_data(source: Data, fov: int | None) -> tuple[list[xr.Dataset], bool]:
     if fov == _HELD_OUT_FOV and len(fovs) == 1 and fov not in fovs:
         return list(groups.values()), True
     try:
-        return list((groups if fov is None else select(groups, {"fov": [fov]})).values()), False
+        return list((groups if fov is None else select_groups(groups, {"fov": [fov]})).values()), False
     except InputError as error:
         raise InputError(f"{error} Choose the held-out FOV with --fov, or give --fov all.") from None
 

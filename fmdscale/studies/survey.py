@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fmdscale.datasets import captures_of, main_images, sources_of
+from fmdscale.datasets import captures_of, main_images, sources_of, without_sparse_grid
+from fmdscale.grids import is_sparse
 from fmdscale.io.arrays import with_our_names
 from fmdscale.kernels.estimators.paired import PAIRED_ESTIMATORS
 from fmdscale.kernels.noise.model import neighbour_correlation
@@ -17,7 +18,7 @@ from fmdscale.ops.images import labelled
 from fmdscale.ops.motion import drift
 from fmdscale.ops.noise import estimate_noise
 from fmdscale.saving.collect import collect
-from fmdscale.schema import SPECTRUM_DIMS
+from fmdscale.schema import SPECTRUM_DIMS, STACK_DIM, stack_dims
 
 COLUMNS = [
     "estimator",
@@ -88,15 +89,21 @@ def survey(images: Any, noise: xr.Dataset | None = None, *, axes: str | None = N
         frames["drift"] = drift(images)
     results, failed = collect(xr.merge([noise, frames], compat="override"), captures_of(images) > 0, "Measuring stacks")
     noise, frames = results[list(noise.data_vars)], results[list(frames.data_vars)]
+    dims, sources = noise["a"].dims, images.coords.get("source")
+    if is_sparse(noise["a"]) and set(stack_dims(images.dims)) == set(dims):
+        results = without_sparse_grid(results.assign_coords({} if sources is None else {"source": sources.variable}))
+    models = results[list(noise.data_vars)]
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)  # absent stacks are all NaN
-        columns = _columns(noise, frames)
+        columns = _columns(models, results[list(frames.data_vars)])
     table = (
-        columns.to_dataframe(noise["a"].dims).reset_index()
+        columns.to_dataframe(models["a"].dims).reset_index()
         if columns.dims
         else pd.DataFrame([{name: columns[name].item() for name in COLUMNS}])
     )
-    table["source"] = sources_of(images, noise["a"].sizes).ravel()
-    shown = [*noise["a"].dims, *(["source"] if any(table["source"]) else []), *COLUMNS]
+    is_listed = STACK_DIM in results.dims
+    table = table.assign(**{str(dim): results[dim].values for dim in dims if is_listed})
+    table["source"] = sources_of(results if is_listed else images, models["a"].sizes).ravel()
+    shown = [*dims, *(["source"] if any(table["source"]) else []), *COLUMNS]
     captured = table["clipping"].notna() | table["note"].astype(bool)
     return Survey(table.loc[captured, shown].reset_index(drop=True), noise, frames, failed)

@@ -8,7 +8,7 @@ import xarray as xr
 
 import fmdscale as fs
 from fmdscale.lineage import take
-from fmdscale.ops.selection import parse_selection, select
+from fmdscale.ops.selection import parse_selection, select_groups
 from tests.store.samples import NOISE, Camera, assert_holds, contents, frames, plain, shards, versions, write_stack
 
 FIRST = {("B", 1): 4, ("B", 2): 4, ("C", 1): 4}
@@ -167,7 +167,7 @@ def test_captures_picked_in_any_order_are_all_saved(tmp_path):
 )
 def test_a_bad_selection_says_what_there_is(text, message):
     with pytest.raises(fs.InputError, match=message):
-        select({"main": Camera().images(FIRST).to_dataset()}, parse_selection(text))
+        select_groups({"main": Camera().images(FIRST).to_dataset()}, parse_selection(text))
 
 
 def test_a_dry_run_counts_what_is_left_and_writes_nothing(lab, cli):
