@@ -166,4 +166,4 @@ def map_frames(
 
 
 def blocks_along(array: Labelled, dim: str) -> tuple[int, ...]:
-    return tuple(array.chunksizes[dim]) if array.chunks is not None else (array.sizes[dim],)
+    return tuple(array.chunks[array.dims.index(dim)]) if array.chunks is not None else (array.sizes[dim],)

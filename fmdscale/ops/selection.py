@@ -83,7 +83,9 @@ def _taken(array: xr.DataArray, positions: Mapping[str, Any]) -> xr.Variable:
     if not set(positions) & set(array.dims) <= set(lineage.ids.dims):
         return take(array, positions).variable
     sizes = {str(dim): len(positions[dim]) if dim in positions else size for dim, size in array.sizes.items()}
-    block = block_shape(sizes) | {dim: array.chunksizes[dim][0] for dim in SERIES_DIMS if dim in sizes}
+    block = block_shape(sizes) | {
+        dim: array.data.chunksize[array.dims.index(dim)] for dim in SERIES_DIMS if dim in sizes
+    }
     taken = read_lazily(sizes, block, lineage.isel(positions))
     taken.attrs, taken.encoding = array.attrs, array.encoding
     return taken

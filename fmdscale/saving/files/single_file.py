@@ -15,6 +15,11 @@ from fmdscale.saving.files.sink import FilesSink, checksums, not_ours, taken
 from fmdscale.saving.files.tiff_files import TiffPacker, is_ome, tiff_bundle
 
 
+def _subject(image: dict[str, Any]) -> str:
+    """What an image of a record is a picture of."""
+    return str(image["source"] or image["labels"])
+
+
 class SingleFile(FilesSink):
     def recover(self) -> None:
         """A file is replaced in one step, so no commit is ever half done."""
@@ -37,7 +42,7 @@ class SingleFile(FilesSink):
             return True
         if not {image["job"] for image in record["images"]} <= {field.image.record["job"] for field in self.fields}:
             raise taken(self.target, "holds the result of another job")
-        if self.replace:
+        if self.replace and self.stored <= {_subject(field.image.record) for field in self.fields}:
             return False
         stored = [block.get("checksum") for block in record["blocks"]]
         if record.get("outline") != self.identity["outline"] or checksums(run, [output])[output] != stored:
@@ -47,7 +52,7 @@ class SingleFile(FilesSink):
     def plan(self, run: Run) -> None:
         target, output = self.target, self._output()
         self.site = site = Site(target.parent, target.parent / f".{target.name[:100]}{EXPORT_WORK}")
-        self.sites, self.stored_stacks = {output: site}, set[str]()
+        self.sites, self.stored = {output: site}, set[str]()
         files = {f"{site.work.name}/{path}": info for path, info in site.work.files().items()}
         if target.exists():
             if not target.is_file():
@@ -56,8 +61,8 @@ class SingleFile(FilesSink):
             if not self.overwrite:
                 if (record := read_record(target)) is None:
                     raise taken(target, "exists, and is not a whole TIFF of fmdscale's")
+                self.stored = set(map(_subject, record["images"]))
                 if self._is_current(run, output, record):
-                    self.stored_stacks = {stack for image in record["images"] for stack in image["stacks"]}
                     self.take_as_done(output.bundles[0], restored(record["blocks"]))
         if self.count_pending():
             names = [name for name in output.receipt_names.values() if f"{site.work.name}/{name}" in files]
@@ -72,7 +77,7 @@ class SingleFile(FilesSink):
 
     def assemble(self, run: Run) -> None:
         """A file that lacks failed stacks does not replace one that has them."""
-        if not any(field.failed and self.stored_stacks & {*field.image.record["stacks"]} for field in self.fields):
+        if not any(field.failed and _subject(field.image.record) in self.stored for field in self.fields):
             super().assemble(run)
         with contextlib.suppress(OSError):  # unless it holds blocks for the next run
             os.rmdir(self.site.work.url)
