@@ -42,7 +42,8 @@ def table(result):
 
 def test_the_demo_denoises_scores_and_draws(cli, tmp_path):
     scores = table(cli("demo", tmp_path, "--json"))
-    assert (scores.psnr_denoised > scores.psnr_raw + 6).all() and (scores.ssim_denoised > 0.95).all()
+    assert (scores.psnr_denoised > scores.psnr_raw + 6).all() and (scores.ssim_denoised > 0.9).all()
+    assert {"calcium", "nuclei"} <= set(scores["sample"])
     assert imread(tmp_path / "before-after.png").std() > 10
 
 

@@ -8,14 +8,14 @@ def demo(
     folder: Path = Path("demo"),
     /,
     *,
-    method: str = "bm3d",
+    method: str = "fmdnet",
     output: TableFormat = TableFormat(),
     running: Running = Running(),
 ) -> None:
-    """Simulate a small archive, denoise it, score it, and draw it before and after.
+    """Simulate a dim movie and a small archive, denoise and score them, and draw them before and after.
 
     Args:
-        folder: For the archive, the result and the picture.
+        folder: For the data, the results and the picture.
         method: The denoiser.
     """
     from fmdscale.studies.demo import run_demo
