@@ -1,7 +1,7 @@
 """Denoisers on dim simulated movies and volumes, beside the raw frames and the best Gaussian blur.
 
     python -m benchmarks.movies fmdnet fmdnet:neighbours=0 bm4d [--cases calcium z] [--true-model]
-                                [--bm4d-package] [--vapoursynth PYTHON]
+                                [--held-out] [--bm4d-package] [--vapoursynth PYTHON]
 
 Our methods are given nothing but the counts. The blur and the peers get the true noise model, and the setting that
 suits each case best. The `bm4d` package takes ten minutes. PYTHON is a Python 3.12 with numpy, vapoursynth==77 and
@@ -22,6 +22,7 @@ import pandas as pd
 import fmdscale as fs
 from benchmarks.common import show
 from benchmarks.movies_cases import CASES, best_blur, make_case, measure, snr
+from fmdscale.studies.movie_scores import score_movie
 
 CPU = "CPU s a megavoxel"
 
@@ -86,15 +87,33 @@ def score(denoise, cases):
     return pd.Series(snrs | {"mean SNR, dB": np.mean(list(snrs.values()))} | others | {CPU: speed})
 
 
+def held_out_rows(text, cases):
+    """How far the score on held-out pixels lies from the true one."""
+    method, options = method_and_options(text)
+    for case in cases:
+        shape = (
+            (1, *case.counts.shape) if "capture" in case.counts.dims else (len(case.counts), 1, *case.counts.shape[1:])
+        )
+        raw, truth = case.counts.values.reshape(shape), case.detector.expected(case.photons).reshape(shape)
+        true, found = (score_movie(raw, known, method=method, options=options) for known in (truth, None))
+        gains = {"true gain": true.gain, "held-out": found.gain, "difference": found.gain - true.gain}
+        yield {"case": case.name, **gains, "stated uncertainty": found.uncertainty, "stated bound": found.least_gain}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("methods", nargs="*", help="each as METHOD or METHOD:OPTION=VALUE")
     parser.add_argument("--cases", nargs="+", default=[""], help="only those whose names hold one of these words")
     parser.add_argument("--true-model", action="store_true", help="give our methods the true noise model")
+    parser.add_argument("--held-out", action="store_true", help="compare our methods' held-out and true scores instead")
     parser.add_argument("--bm4d-package", action="store_true")
     parser.add_argument("--vapoursynth", metavar="PYTHON")
     options = parser.parse_args()
     cases = [make_case(name) for name in CASES if any(word in name for word in options.cases)]
+    if options.held_out:
+        for text in options.methods:
+            show(f"{text}, in dB over the raw frames", list(held_out_rows(text, cases)))
+        return
     denoisers = {"raw": lambda case: (case.counts, np.nan), "best blur": lambda case: (best_blur(case), np.nan)}
     if options.bm4d_package:
         denoisers["`bm4d` package"] = timed(bm4d_package)
