@@ -19,6 +19,7 @@ from scipy import ndimage
 import fmdscale as fs
 from benchmarks.common import show
 from benchmarks.harm_cases import DETECTORS, between, draw_spots, record
+from benchmarks.movies import method_and_options
 from fmdscale.kernels.simulation.recording import Recording
 
 SAMPLES = ("calcium", "calcium", "voltage", "organelles", "diffusion", "filaments", "nuclei", "mitochondria")
@@ -214,7 +215,7 @@ def failures(figures):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--methods", nargs="+", default=["fmdnet", "bm4d"])
+    parser.add_argument("--methods", nargs="+", default=["fmdnet", "bm4d"], help="METHOD or METHOD:OPTION=VALUE")
     parser.add_argument("--events", nargs="+", default=list(EVENTS), choices=list(EVENTS))
     parser.add_argument("--each", type=int, default=15, help="cases for each event, the held-out ones included")
     parser.add_argument("--held-out", action="store_true")
@@ -224,7 +225,8 @@ def main():
         for case in (make_case(f"{event}-{i}") for i in numbers):
             about = {"event": event, "case": case.name, "detector": case.detector, "photons": case.photons}
             for method in options.methods:
-                figures = measure(case, partial(fs.denoise, method=method))
+                name, settings = method_and_options(method)
+                figures = measure(case, partial(fs.denoise, method=name, **settings))
                 rows.append({"method": method, **about, **figures, "fails": ", ".join(failures(figures))})
     table = pd.DataFrame(rows)
     worst = {name: (name, "max" if np.isfinite(highest) else "min") for name, (_, highest) in LIMITS.items()}

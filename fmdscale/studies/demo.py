@@ -71,9 +71,9 @@ def run_demo(folder: Path, method: str) -> pd.DataFrame:
         simulate(photons=15, gain=8, captures=4), folder / "archive.zarr", folder / f"{method}.zarr", method
     )
     figure = Figure(figsize=(10, 6.5), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=[2.2, 4.3])
-    _draw_movie(top, movie)
-    _draw_samples(bottom, samples)
+    rows = figure.add_gridspec(2, height_ratios=[2.2, 4.3])
+    _draw_movie(figure.add_subfigure(rows[0]), movie)
+    _draw_samples(figure.add_subfigure(rows[1]), samples)
     figure.savefig(folder / "before-after.png", dpi=130)
     note(f"Wrote movie.zarr, archive.zarr, their results and before-after.png in {folder}.")
     return pd.concat([_scores(movie), _scores(samples)], ignore_index=True)

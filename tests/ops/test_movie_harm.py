@@ -9,10 +9,9 @@ from scipy import ndimage
 import fmdscale as fs
 from benchmarks import movies_cases
 from benchmarks.movies_harm import EVENTS, failures, make_case, measure
-from fmdscale.ops.methods import METHODS
 
 
-@pytest.mark.parametrize("method", [name for name in ("fmdnet", "bm4d") if name in METHODS])
+@pytest.mark.parametrize("method", ["fmdnet", "bm4d"])
 @pytest.mark.parametrize("event", EVENTS)
 def test_no_frame_is_harmed_and_nothing_comes_in_from_its_neighbours(event, method):
     figures = measure(make_case(f"{event}-0"), partial(fs.denoise, method=method))
