@@ -313,3 +313,20 @@ def test_a_volume_gets_a_side_view_through_its_brightest_row(page):
     fs.report(xr.DataArray(np.random.default_rng(0).poisson(photons), dims=("z", "y", "x")), page)
     np.testing.assert_array_equal(picture(page, "The raw side view")[..., 0] > 0.5, photons[:, 30] > 100)
     assert "10 px" in words(page)
+
+
+@pytest.mark.parametrize("target", ["clean.zarr", "clean.tif"])
+def test_a_moving_scene_gets_the_worth_that_its_truth_gives(cli, tmp_path, page, no_sections, target):
+    movie = fs.simulate("organelles", captures=24, shape=(128, 128), jitter=1.5, photons=30)
+    fs.save(movie["raw"], tmp_path / "raw.zarr")
+    cli("denoise", tmp_path / "raw.zarr", tmp_path / target, "--method", "bm3d")
+    (row,) = fs.report(tmp_path / "raw.zarr", page, denoised=tmp_path / target).itertuples()
+    results = movie["raw"], fs.denoise(movie["raw"], "bm3d")
+    before, after = (float(((images - movie["reference"]) ** 2).mean()) for images in results)
+    assert row.worth == pytest.approx(before / after, rel=0.2)
+
+
+def test_a_rerun_does_not_vouch_for_a_result_of_another_noise_model(page, no_sections):
+    raw = fs.simulate("organelles", captures=24, shape=(128, 128), jitter=1.5, photons=30)["raw"]
+    (row,) = fs.report(raw, page, denoised=fs.denoise(raw, "bm3d", noise=(1, 0))).itertuples()
+    assert np.isnan(row.worth)

@@ -6,9 +6,14 @@ from dataclasses import dataclass
 import pandas as pd
 import xarray as xr
 
+from fmdscale.errors import FmdscaleError
+from fmdscale.progress import Progress
 from fmdscale.studies.report.attention import Reason, attention, stored_concerns
 from fmdscale.studies.report.measuring import Measured, measure
-from fmdscale.studies.report.stacks import Stack, choose
+from fmdscale.studies.report.rerun import arguments_of, rerun_gain
+from fmdscale.studies.report.stacks import Stack, choose, spread
+
+MOST_RERUNS = 12
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,27 @@ class Findings:
         return pd.DataFrame([{"group": stack.group, **stack.labels, **self.row(stack)} for stack in self.measured])
 
 
+def _rerun_some(measured: Mapping[Stack, Measured], results: Mapping[Stack, Stack]) -> None:
+    """Give a gain to a few stacks that have none, since each costs two runs of the method."""
+    lacking = [stack for stack, found in measured.items() if found.gain.withheld and not found.failure]
+    arguments = {stack: repeat for stack in lacking if (repeat := arguments_of(results[stack].recipe))}
+    chosen = spread(arguments, MOST_RERUNS)
+    progress = Progress("Scoring on held-out pixels", len(chosen))
+    for stack in chosen:
+        try:
+            measured[stack].gain = rerun_gain(stack, results[stack], arguments[stack])
+        except FmdscaleError as error:  # the excerpt can reach into shards that nothing else has read
+            measured[stack].failure = str(error)
+        progress.advance()
+
+
 def examine(
     stacks: list[Stack], results: Mapping[Stack, Stack], result_groups: Mapping[str, xr.Dataset], most: int
 ) -> Findings:
     stored = stored_concerns(result_groups, results)
     chosen = choose(stacks, most, stored, results)
     measured = measure(chosen, results)
+    _rerun_some(measured, results)
     absent = set(chosen) - set(measured)
     stacks = [stack for stack in stacks if stack not in absent]
     missing = [stack for stack in stacks if stack not in results] if results else []

@@ -15,7 +15,7 @@ from fmdscale.datasets import describe_groups, describe_layout
 from fmdscale.messages import plural
 from fmdscale.progress import Progress
 from fmdscale.studies.report import illustrations, measuring, series
-from fmdscale.studies.report.findings import Findings
+from fmdscale.studies.report.findings import MOST_RERUNS, Findings
 from fmdscale.studies.report.stacks import Configuration, Stack, by_configuration, evenly
 
 SIGNATURE = "<!DOCTYPE html><!-- fmdscale report -->"
@@ -114,6 +114,7 @@ def render(title: str, groups: Mapping[str, xr.Dataset], results: Mapping[str, x
         names=names,
         anchors=anchors,
         limits=measuring,
+        most_reruns=MOST_RERUNS,
         trace_side=series.TRACE_SIDE,
         nan=np.nan,
     )

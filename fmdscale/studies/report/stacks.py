@@ -57,7 +57,7 @@ def list_stacks(groups: Mapping[str, xr.Dataset]) -> list[Stack]:
         files = sources_of(images, dict(zip(dims, captures.shape, strict=True)))
         sizes = images.coords.variables.get("pixel_size", xr.Variable((), np.nan))
         made = lineage_of(images) if images.chunks else None
-        recipe = [*images.attrs.get("recipe", ()), *made.steps] if made and made.is_tracked else []
+        recipe = [*(images.attrs.get("recipe", ()) if made.is_tracked else ()), *made.steps] if made else []
         order = stack_dims([*chosen, *dims])
         for place in map(tuple, np.argwhere(captures > 0).tolist()):
             position = dict(zip(dims, place, strict=True))
@@ -101,7 +101,7 @@ def evenly(items: Sequence[Item], most: int) -> list[Item]:
     return [items[at] for at in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
-def _spread(stacks: Iterable[Stack], most: int) -> list[Stack]:
+def spread(stacks: Iterable[Stack], most: int) -> list[Stack]:
     """An equal share of each configuration. What a small one cannot fill goes to the larger."""
     configurations = sorted(evenly(list(by_configuration(stacks).values()), most), key=len)
     chosen: list[Stack] = []
@@ -114,5 +114,5 @@ def choose(stacks: Sequence[Stack], most: int, flagged: Collection[Stack], paire
     """Up to half from those already flagged, then from those that have a result, then from the rest."""
     chosen: set[Stack] = set()
     for pool, limit in ((flagged, most // 2), (paired, most), (stacks, most)):
-        chosen.update(_spread((stack for stack in pool if stack not in chosen), limit - len(chosen)))
+        chosen.update(spread((stack for stack in pool if stack not in chosen), limit - len(chosen)))
     return [stack for stack in stacks if stack in chosen]
