@@ -21,7 +21,7 @@ def report(
 
     Args:
         source: An archive, a folder or one file; a path or a URL.
-        denoised: Its result, to show before and after, and the PSNR gain where captures repeat.
+        denoised: Its result, to show before and after, and the PSNR gain.
         target: The page. An earlier report is replaced, and nothing else.
         stacks: The most to measure. Beyond that, they are sampled evenly from the configurations.
     """

@@ -15,6 +15,8 @@ _TILE = 8  # wider than noise is correlated, so tiles are nearly independent
 _FEWEST_TILES = 16
 _MOST_UNCERTAIN = 0.15  # standard error of the result's error, as a share of it
 _DIMMEST = 0.3  # of the mean brightness: a capture under this is a dropped frame
+_MOST_CORRELATION = 0.15  # of neighbouring pixels
+_SPOT_CORRELATION = 0.5  # two pixels apart, for a spot with a sigma of 1.2
 _LEAK = 0.03, 6.0  # the share of another capture's noise in a result, and its standard errors
 
 
@@ -57,6 +59,23 @@ def _holds_noise_of(result: Array, deviations: Array) -> bool:
     return bool((products.sum(axis=1) > np.maximum(share * energies.sum(axis=1), chance)).any())
 
 
+def _changing_variance(captures: Array) -> tuple[float, float]:
+    """How much the scene differs between captures, as from spots too faint to show as motion, and the standard error.
+
+    Unlike noise, such changes are alike in pixels that are two apart. Strongly correlated noise hides them.
+    """
+    deviations = np.nan_to_num(captures - captures.mean(axis=0))
+    variance = float(np.mean(deviations**2, dtype=float))
+
+    def covariance(lag: int) -> float:
+        pairs = (deviations[:, lag:], deviations[:, :-lag]), (deviations[..., lag:], deviations[..., :-lag])
+        return min(float(np.mean(one * other, dtype=float)) for one, other in pairs)
+
+    if covariance(1) > _MOST_CORRELATION * variance:
+        return 0.0, 0.0
+    return covariance(2) / _SPOT_CORRELATION, variance / deviations.size**0.5 / _SPOT_CORRELATION
+
+
 def _errors(captures: Array, own: int, result: Array) -> Array:
     """Unbiased squared errors of a capture and of its result, by tile."""
     others = np.delete(captures, own, axis=0)
@@ -96,6 +115,9 @@ def measure_gain(raw: Array, denoised: Array) -> Gain:
     if min(before.sum(), after.sum()) > 0:
         worth = before.sum() / after.sum()
         uncertainty = np.sqrt(((before - worth * after) ** 2).sum()) / after.sum()
-        if uncertainty <= _MOST_UNCERTAIN * worth:
+        change, doubt = np.array(_changing_variance(raw)) / after.mean()
+        if change - 2 * doubt > _MOST_UNCERTAIN:
+            return Gain(withheld="the scene changes")
+        if uncertainty <= _MOST_UNCERTAIN * worth and doubt <= 2 * _MOST_UNCERTAIN:
             return Gain(float(worth), float(uncertainty))
     return Gain(withheld="there are too few captures or pixels to measure so small an error")

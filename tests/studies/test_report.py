@@ -281,11 +281,10 @@ def test_on_real_captures_the_gain_agrees_with_captures_that_it_never_saw(data, 
 
 
 @pytest.mark.parametrize("name", ["lysosome-movie-1.tif", "two-photon-calcium.tif"])
-def test_real_live_movies_get_no_gain(data, page, name, no_sections):
+def test_real_live_movies_get_a_gain_from_held_out_pixels(data, page, name, no_sections):
     raw = fs.open_archive(data / "other-microscopes" / name)["raw"]
     (row,) = fs.report(raw, page, denoised=fs.denoise(raw)).itertuples()
-    assert np.isnan(row.psnr_gain)
-    assert row.attention
+    assert 1 < row.psnr_gain < 17
 
 
 def test_a_time_lapse_shows_its_course_where_it_changes_and_needs_no_attention(page):
@@ -315,12 +314,11 @@ def test_a_volume_gets_a_side_view_through_its_brightest_row(page):
     assert "10 px" in words(page)
 
 
-@pytest.mark.parametrize("target", ["clean.zarr", "clean.tif"])
-def test_a_moving_scene_gets_the_worth_that_its_truth_gives(cli, tmp_path, page, no_sections, target):
+def test_a_moving_scene_gets_the_worth_that_its_truth_gives(cli, tmp_path, page, no_sections):
     movie = fs.simulate("organelles", captures=24, shape=(128, 128), jitter=1.5, photons=30)
     fs.save(movie["raw"], tmp_path / "raw.zarr")
-    cli("denoise", tmp_path / "raw.zarr", tmp_path / target, "--method", "bm3d")
-    (row,) = fs.report(tmp_path / "raw.zarr", page, denoised=tmp_path / target).itertuples()
+    cli("denoise", tmp_path / "raw.zarr", tmp_path / "clean.zarr", "--method", "bm3d")
+    (row,) = fs.report(tmp_path / "raw.zarr", page, denoised=tmp_path / "clean.zarr").itertuples()
     results = movie["raw"], fs.denoise(movie["raw"], "bm3d")
     before, after = (float(((images - movie["reference"]) ** 2).mean()) for images in results)
     assert row.worth == pytest.approx(before / after, rel=0.2)

@@ -84,3 +84,13 @@ def test_an_error_too_small_to_measure_gets_no_figure():
 def test_copies_of_one_capture_get_no_figure():
     raw = captures_and_truths(1)[0].repeat(4, axis=0)
     assert "two distinct captures" in measure_gain(raw, smoothed(raw)).withheld
+
+
+def test_faint_moving_spots_that_the_result_lacks_do_not_flatter_it():
+    rng = np.random.default_rng(0)
+    truth = 5 + gaussian_filter(35.0 * (rng.random((16, 192, 192)) < 0.002), (0, 1.3, 1.3))
+    raw = rng.poisson(truth).astype(float)
+    assert measure_gain(raw, smoothed(raw, 3)).withheld == "the scene changes"
+    assert measure_gain(raw, smoothed(raw, 0.5)).worth == pytest.approx(
+        true_worth(raw, smoothed(raw, 0.5), truth), rel=0.1
+    )
