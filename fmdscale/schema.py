@@ -11,6 +11,11 @@ FOV_DIMS = ("modality", "sample", "fov")
 FRAME_DIMS = ("y", "x")
 SERIES_DIMS = ("z", "capture")  # with a frame's, the dimensions inside a stack
 FOV_FACTS = ("source", "files", "captures", "pixel_size", "pixel_aspect", "z_step", "frame_interval")  # coordinates
+# Further coordinates, each of which a dataset has only if its files record it.
+RECORDED = (
+    *("well", "date", "stage_x", "stage_y", "stage_z", "objective", "magnification", "numerical_aperture"),
+    *("channel_name", "channel_colour", "excitation", "emission", "exposure", "time_stamp", "file_number"),
+)
 STACK_DIM = "stack_name"  # takes the place of all stack dimensions in a list of stacks
 SPECTRUM_DIMS = ("frequency_y", "frequency_x")
 

@@ -23,5 +23,5 @@ def ingest(
     from fmdscale.saving.ingest import find_stacks
 
     with running.session():
-        groups = find_stacks(source, Location.of(archive), files.pattern, files.axes, writing.overwrite)
+        groups = find_stacks(source, Location.of(archive), files.pattern, files.axes, files.dataset, writing.overwrite)
         fail_if_incomplete(write_result(groups, archive, Saving(**asdict(writing))))

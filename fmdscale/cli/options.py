@@ -96,7 +96,8 @@ class Saving(Writing):
     dtype: str | None = None
     """Round to an integer type, such as uint16, and count the pixels that are clipped."""
     format: str | None = None
-    """What a folder holds: tif, ome.tif, or fmd for the FMD layout. By default, TIFF files named as the source's."""
+    """What a folder holds: tif, ome.tif, or fmd for the FMD layout. By default, TIFF files named as the source's.
+    For an .ome.zarr, 0.4 writes that older version."""
 
 
 @Parameter(name="*", group="Calibration")

@@ -13,7 +13,7 @@ from fmdscale.schema import FRAME_DIMS
 
 Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
-_DIMS = {"T": "capture", "C": "channel", "Z": "z", "Y": "y", "X": "x", "P": "fov", "S": "colour"}
+_DIMS = {"T": "capture", "C": "channel", "Z": "z", "Y": "y", "X": "x", "P": "fov", "S": "rgb"}
 _FOREIGN_NAMES = {*"TCZYX", *"tc"}  # as bioio and OME-Zarr spell them
 
 

@@ -26,16 +26,16 @@ def _known_fovs(archive: Location) -> KnownFovs:
 
 
 def find_stacks(
-    source: Source, archive: Location, pattern: str | None, axes: str | None, overwrite: bool
+    source: Source, archive: Location, pattern: str | None, axes: str | None, dataset: str | None, overwrite: bool
 ) -> dict[str, xr.Dataset]:
     """The source's datasets, with FOVs numbered as the archive has them, or after its last."""
     root = Location.of(source)
     if format_by_suffix(archive) != "archive":
         raise InputError(f"An archive's name ends in .zarr (and not .ome.zarr), unlike {archive}.")
     if is_store(root):
-        groups, skipped = open_groups(source, masked=False, pattern=pattern, axes=axes), []
+        groups, skipped = open_groups(source, masked=False, pattern=pattern, axes=axes, dataset=dataset), []
     else:
-        catalogue = discover(root, pattern, axes)
+        catalogue = discover(root, pattern, axes, dataset)
         known = {} if overwrite else _known_fovs(archive)
         groups, skipped = open_catalogue(catalogue, masked=False, known=known), catalogue.skipped
     for line in (*describe_groups(groups), *skipped):
@@ -49,6 +49,7 @@ def ingest(
     *,
     pattern: str | None = None,
     axes: str | None = None,
+    dataset: str | None = None,
     replace: bool = False,
     overwrite: bool = False,
     skip_failed: bool = False,
@@ -56,10 +57,10 @@ def ingest(
     """Copy image files into an archive, bit for bit. Run again, it adds what is new.
 
     Args:
-        pattern, axes: As for `open_archive`.
+        pattern, axes, dataset: As for `open_archive`.
         replace: Take in the stacks whose files have changed, in place of the stored ones. Without it those
             stay, and are named in an error.
         overwrite, skip_failed: As for `save`.
     """
-    groups = find_stacks(source, Location.of(archive), pattern, axes, overwrite)
+    groups = find_stacks(source, Location.of(archive), pattern, axes, dataset, overwrite)
     return save(groups, archive, overwrite=overwrite, replace=replace, skip_failed=skip_failed)

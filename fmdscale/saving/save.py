@@ -10,10 +10,10 @@ from typing import Any, Literal
 import xarray as xr
 
 from fmdscale.errors import InputError
+from fmdscale.io.arrays import with_our_names
 from fmdscale.io.storage.location import Location, Source
 from fmdscale.lineage import lineage_of
 from fmdscale.messages import readable_bytes
-from fmdscale.ops.images import labelled
 from fmdscale.ops.rounding import integer_type
 from fmdscale.saving.engine import Outcome, Sink, describe_job, run_job
 from fmdscale.saving.guards import refuse_own_source
@@ -23,6 +23,7 @@ Format = Literal["archive", "ome.zarr", "file", "mirror", "fmd"]
 Result = xr.DataArray | xr.Dataset
 
 _FOLDER_FORMATS = ("tif", "ome.tif", "fmd")
+_OME_ZARR_VERSIONS = ("0.4", "0.5")
 _PROCESS_BYTES = 400e6  # Python, the libraries and the compiled kernels
 _TILE_BYTES_PER_PIXEL = 48
 _LARGEST_TILE = 2300**2
@@ -39,8 +40,11 @@ def format_of(target: Source, folder_format: str | None) -> Format:
     """The format that a target's name asks for."""
     location = Location.of(target)
     if found := format_by_suffix(location):
-        if folder_format is not None:
-            raise InputError(f"The suffix of {location} gives its format. `format` (--format) is for a folder.")
+        if folder_format is not None and not (found == "ome.zarr" and folder_format in _OME_ZARR_VERSIONS):
+            raise InputError(
+                f"The suffix of {location} gives its format. `format` (--format) is for a folder, "
+                f"or for the version of an .ome.zarr: {' or '.join(_OME_ZARR_VERSIONS)}."
+            )
         return found
     if folder_format not in (None, *_FOLDER_FORMATS):
         raise InputError(f"Unknown folder format {folder_format!r}. Choose from: {', '.join(_FOLDER_FORMATS)}.")
@@ -53,12 +57,12 @@ def format_of(target: Source, folder_format: str | None) -> Format:
     return "fmd" if folder_format == "fmd" else "mirror"
 
 
-def as_groups(result: Result | Mapping[str, Result]) -> dict[str, xr.Dataset]:
+def as_groups(result: Any, axes: str | None = None) -> dict[str, xr.Dataset]:
     if isinstance(result, Mapping) and not isinstance(result, xr.Dataset):
-        return {name: next(iter(as_groups(part).values())) for name, part in result.items()}
+        return {name: next(iter(as_groups(part, axes).values())) for name, part in result.items()}
+    result = with_our_names(result, axes)
     if not isinstance(result, xr.Dataset):
-        array = result if isinstance(result, xr.DataArray) else labelled(result)
-        result = array.to_dataset(name=array.name or "image")
+        result = result.to_dataset(name=result.name or "image")
     if not result.data_vars:
         raise InputError("The Dataset to save has no variables.")
     first = result[next(iter(result.data_vars))]
@@ -90,7 +94,9 @@ def sink_for(
     elif kind == "file":
         from fmdscale.saving.files.single_file import SingleFile as sink
     elif kind == "ome.zarr":
-        from fmdscale.saving.files.ome_zarr_images import OmeZarr as sink
+        from fmdscale.saving.files.ome_zarr_images import OmeZarr
+
+        sink = partial(OmeZarr, format)
     elif kind == "fmd":
         from fmdscale.saving.files.fmd_layout import FmdFolder as sink
     else:
@@ -114,7 +120,7 @@ def describe_saving(sink: Sink) -> Iterator[str]:
 
 
 def save(
-    result: Result | Mapping[str, Result],
+    result: Any,
     target: Source,
     *,
     dtype: Any = None,
@@ -122,20 +128,25 @@ def save(
     overwrite: bool = False,
     replace: bool = False,
     skip_failed: bool = False,
+    axes: str | None = None,
 ) -> Outcome:
     """Compute a result and write it, on the current dask scheduler. The same call again resumes.
 
     Args:
-        result: A DataArray, a Dataset, or several by group name.
+        result: An array, a DataArray, a Dataset, or several by group name.
         target: A path or URL. Its suffix gives the format: ``.zarr``, ``.ome.zarr``, ``.tif`` or ``.ome.tif``.
             Without one it is a folder of TIFF files, laid out as the source's files are.
         dtype: Round to this integer type. The outcome's ``clipped`` counts the pixels outside its range,
             and NaN is an error.
         format: What a folder holds: ``"tif"``, ``"ome.tif"``, or ``"fmd"`` for the FMD data set's layout.
+            For ``.ome.zarr``, its version: ``"0.5"`` by default, or ``"0.4"`` for older readers.
         overwrite: Delete what the target holds, once the new result is whole. Never the source, nor a folder that
             is not ours.
         replace: Write the stacks whose source has changed, in place of their stored results. Without it those
             results stay, and are named in an error.
         skip_failed: Finish the target without the stacks that fail, rather than leave it unfinished.
+        axes: A letter for each axis of an array that does not name them, such as ``"TCZYX"``.
     """
-    return run_job(sink_for(result, target, dtype, format, overwrite, replace), skip_failed)
+    return run_job(
+        sink_for(as_groups(result, axes) if axes else result, target, dtype, format, overwrite, replace), skip_failed
+    )

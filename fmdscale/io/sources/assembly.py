@@ -125,7 +125,7 @@ def _view(grid: Grid, parts: Sequence[Part]) -> View:
         for own, stack in stacks_of(*rows).items():
             stacks["-".join(filter(None, (label, own)))] = stack
     source = f"{fov.source}#{next(iter(stacks))}" if grid.part else fov.source
-    return View(fov.modality, fov.sample, fov.name, source, stacks)
+    return View(fov.modality, fov.sample, fov.name, source, stacks, goes_with=fov.source if grid.part else "")
 
 
 def _share_channels(views: Sequence[View]) -> None:

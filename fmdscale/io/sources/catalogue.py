@@ -25,6 +25,7 @@ class View:
     variable: str = "raw"
     level: int | None = None  # captures averaged, in FMD's test set
     channels: tuple[str, ...] = ()  # those of its dataset, if it may lack some
+    goes_with: str = ""  # the source that has the other channels of its field of view, in another group
 
     def __post_init__(self) -> None:
         self.channels = self.channels or tuple(self.stacks)

@@ -15,6 +15,7 @@ from fmdscale.io.archive.reader import as_opened
 from fmdscale.io.lazy import Loader, Region, lazy_images
 from fmdscale.io.sources.catalogue import TEST_SET, Catalogue, KnownFovs, View
 from fmdscale.io.sources.numbering import is_test_scene, number_fovs
+from fmdscale.io.sources.recorded import recorded_coords
 from fmdscale.io.sources.stack import Stack
 from fmdscale.io.storage.location import Location
 from fmdscale.lineage import Lineage, digest, hex_digest
@@ -117,6 +118,7 @@ def _facts(view: View) -> dict[str, Any]:
     scale = view.first.series.image.scale
     columns = [column for stack in view.stacks.values() for column in enumerate(zip(*stack.rows, strict=True))]
     parts = [part for _, column in sorted(columns, key=lambda column: column[0]) for part in column]
+    parts = [part for part in parts if not part.header.is_gap]
     return {
         "source": view.source,
         "files": "\n".join(dict.fromkeys(file.path.rstrip("/") for part in parts for file in part.files)),
@@ -138,13 +140,13 @@ def _dataset(origin: str, group: str, views: list[View], fovs: KnownFovs, masked
     if any(views[0].channels):
         labels["channel"] = list(views[0].channels)
     facts: dict[Cell, dict[str, Any]] = {}
-    placed = defaultdict(list)
+    placed, described = defaultdict(list), {}
     # A field of view is described by its least averaged captures.
     for key, view in sorted(zip(keys, views, strict=True), key=lambda pair: (pair[1].variable, pair[1].level or 0)):
         cell = tuple(position[label] for position, label in zip(positions, key, strict=True))
         placed[view.variable].append((cell, view))
         if cell not in facts:
-            facts[cell] = _facts(view)
+            facts[cell], described[cell] = _facts(view), view
     coords: dict[str, Any] = {
         dim: np.array(values, object if isinstance(values[0], str) else int) for dim, values in labels.items()
     }
@@ -152,7 +154,12 @@ def _dataset(origin: str, group: str, views: list[View], fovs: KnownFovs, masked
         column = np.array([own[name] for own in facts.values()], dtype)
         coords[name] = on_grid(grid, FOV_DIMS, np.array(list(facts)), column)
         coords[name].attrs = {"units": _UNITS[name]} if name in _UNITS else {}
-    return xr.Dataset({name: _variable(origin, group, placed[name], labels, masked) for name in placed}, coords)
+    variables = {name: _variable(origin, group, placed[name], labels, masked) for name in placed}
+    if list(variables) == ["raw"] and not levels:
+        coords |= recorded_coords(
+            described, {cell: own["files"] for cell, own in facts.items()}, variables["raw"].sizes
+        )
+    return xr.Dataset(variables, coords)
 
 
 def open_catalogue(catalogue: Catalogue, masked: bool, known: KnownFovs | None = None) -> dict[str, xr.Dataset]:

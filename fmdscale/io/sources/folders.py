@@ -38,11 +38,13 @@ def in_capture_order(run: Sequence[Header], remarks: Remarks) -> list[Part]:
 
 def _views_of_file(top: str, header: Header) -> Iterator[View]:
     path = top + header.file.path.rstrip("/")
-    names = without_suffix(path).split("/")
+    names, first = without_suffix(path).split("/"), ""
     for number, series in enumerate(header.series):
         part, well = Part(header, number), series.image.well
         labels = labels_of([*names, well, series.image.name] if well else names)
-        yield View(*labels, source_of(path, part), stacks_of([part]))
+        source = source_of(path, part)
+        first = first if series.image.part else source
+        yield View(*labels, source, stacks_of([part]), goes_with=first if series.image.part else "")
 
 
 def _capture_numbers(run: Sequence[Header], rows: Sequence[list[int]], named: Sequence[int]) -> list[int]:

@@ -29,6 +29,11 @@ _LITTER = re.compile(
 )
 
 
+def is_system_file(name: str) -> bool:
+    """Whether a file browser left it, in a folder that is empty to its user."""
+    return name.lower() in (".ds_store", "thumbs.db", "desktop.ini", ".directory", "@eadir") or name.startswith("._")
+
+
 def is_litter(path: str) -> bool:
     """Whether a system, and not a user, put this file there. A folder's path ends in a slash."""
     return bool(_LITTER.search(path))

@@ -60,6 +60,11 @@ def row_name(row: int) -> str:
     return (row_name((row - 1) // 26) if row > 26 else "") + ascii_uppercase[(row - 1) % 26]
 
 
+def row_number(name: str) -> int:
+    """The inverse of `row_name`."""
+    return int(sum((ascii_uppercase.index(letter) + 1) * 26**i for i, letter in enumerate(reversed(name))))
+
+
 def well_name(row: int, column: int) -> str:
     """``B03`` for row 2 and column 3."""
     return f"{row_name(row)}{column:02}"

@@ -37,7 +37,7 @@ def number_fovs(views: Sequence[View], known: KnownFovs) -> KnownFovs:
     cells: dict[Cell, dict[str, str]] = defaultdict(dict)
     for key, fov in known.items():
         taken[_cell(*key)].add(fov)
-    for view in views:
+    for view in (view for view in views if not view.goes_with):
         cells[_cell(*view.key)][view.source] = view.name
     for cell, names in cells.items():
         new = [source for source in names if (*cell[:2], source) not in known]
@@ -47,4 +47,6 @@ def number_fovs(views: Sequence[View], known: KnownFovs) -> KnownFovs:
             first = max(taken[cell], default=0) + 1
             numbers = list(range(first, first + len(new)))
         fovs |= {(*cell[:2], source): fov for source, fov in zip(new, numbers, strict=True)}
+    for view in (view for view in views if view.goes_with):
+        fovs.setdefault(view.key, fovs[view.modality, view.sample, view.goes_with])
     return fovs

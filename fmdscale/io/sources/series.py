@@ -95,10 +95,12 @@ class Series:
         return self.image.acquisition.at(name, self._indices(channel, planes, captures))
 
     def first_recorded(self, name: str, channel: str | None = None) -> Any:
-        """A field of the image's `Acquisition` for the first frame, or None if it is unknown."""
+        """A field of the image's `Acquisition` for the first frame that has it, or None if it is unknown."""
         value = getattr(self.image.acquisition, name)
         if isinstance(value, np.ndarray):
-            (value,) = self.recorded(name, next(iter(self.channels)) if channel is None else channel).tolist()
+            own, few = next(iter(self.channels)) if channel is None else channel, slice(0, min(self.captures, 16))
+            values = self.recorded(name, own, captures=few).tolist()  # the first frames may have been skipped
+            value = next((value for value in values if value == value != ""), "")
         return value if value == value and value != "" else None
 
 

@@ -1,38 +1,113 @@
-"""OME-Zarr 0.5. Pixels and metadata are encoded apart, as files by their paths, for the caller to store."""
+"""OME-Zarr 0.5 and 0.4. Pixels and metadata are encoded apart, as files by their paths, for the caller to store."""
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import zarr
+from numcodecs import Blosc
 from zarr.storage import MemoryStore
 
 from fmdscale.io.archive.chunks import encode_index, pack, zarr_codecs
 from fmdscale.io.lazy import fill_value
-from fmdscale.io.writers.image_info import RECORD_KEY, ImageInfo, Record, without_blanks
+from fmdscale.io.sources.naming import natural_order, row_name, row_number
+from fmdscale.io.writers.colours import display_colours
+from fmdscale.io.writers.image_info import (
+    ACQUISITION_KEY,
+    RECORD_KEY,
+    Channel,
+    ImageInfo,
+    Record,
+    Setup,
+    without_blanks,
+)
+from fmdscale.io.writers.ome_xml import Described, ome_xml
 from fmdscale.kernels.types import Array
 
-DOCUMENT = "zarr.json"
 SERIES_GROUP = "OME"
 
 _TILE = 1024
 _SMALLEST_LEVEL = 256
-_COLOURS = ("00FF00", "FF00FF", "00FFFF", "FFFF00", "FF0000", "0000FF")
+_BLOSC = Blosc("zstd", 1, Blosc.SHUFFLE)  # which every reader of version 0.4 has
 
 Files = dict[str, bytes]
 
 
-def _group(ome: dict[str, Any], **attributes: Any) -> bytes:
-    attributes = {"ome": {"version": "0.5", **ome}, **attributes}
-    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, allow_nan=False).encode()
+def _json(content: Any) -> bytes:
+    return json.dumps(content, allow_nan=False).encode()
 
 
-def collection_documents(images: Sequence[str]) -> Files:
-    """The bioformats2raw layout, in which readers find several images. The root comes last."""
-    return {f"{SERIES_GROUP}/{DOCUMENT}": _group({"series": images}), DOCUMENT: _group({"bioformats2raw.layout": 3})}
+@dataclass(frozen=True)
+class Version:
+    """0.5 lies in Zarr 3, with shards and checksums. 0.4 lies in Zarr 2, which has neither."""
+
+    number: str = "0.5"
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.number != "0.4"
+
+    @property
+    def documents(self) -> list[str]:
+        """The files that describe a group. Readers know it by the last."""
+        return ["zarr.json"] if self.is_sharded else [".zattrs", ".zgroup"]
+
+    def group(self, path: str, ome: dict[str, Any], **others: Any) -> Files:
+        """``path`` is empty or ends in a slash."""
+        if self.is_sharded:
+            attributes = {"ome": {"version": self.number, **ome}, **others} if ome else {}
+            return {f"{path}zarr.json": _json({"zarr_format": 3, "node_type": "group", "attributes": attributes})}
+        # Before 0.5, each part of the metadata states the version.
+        marked = {key: ome[key] | {"version": self.number} for key in ("plate", "well", "omero") if key in ome}
+        if "multiscales" in ome:
+            marked["multiscales"] = [one | {"version": self.number} for one in ome["multiscales"]]
+        return {f"{path}.zattrs": _json(ome | marked | others), f"{path}.zgroup": _json({"zarr_format": 2})}
+
+    def described(self, path: str, document: bytes) -> Described:
+        """An image as the first of its `documents` describes it."""
+        content = json.loads(document)
+        own = (content["attributes"] if self.is_sharded else content)[ACQUISITION_KEY]
+        info = own["image"] | {"dtype": np.dtype(own["image"]["dtype"]), "record": {}}
+        info |= {"setup": Setup(**own["setup"]), "details": tuple(Channel(**one) for one in own["channels"])}
+        return Described(path, ImageInfo(**info), own["captures"], info["dtype"])
+
+
+def collection_documents(version: Version, paths: Sequence[str], images: Sequence[Described]) -> Files:
+    """The bioformats2raw layout. The root comes last.
+
+    napari finds the images by their IDs in the XML, which are therefore their paths.
+    """
+    xml = {f"{SERIES_GROUP}/METADATA.ome.xml": ome_xml(images)}
+    return xml | version.group(f"{SERIES_GROUP}/", {"series": paths}) | version.group("", {"bioformats2raw.layout": 3})
+
+
+def plate_documents(version: Version, name: str, paths: Sequence[str]) -> Files:
+    """For images at paths such as ``B/03/1``. Rows and columns start at the plate's corner. The root comes last."""
+    wells = defaultdict[tuple[str, str], list[str]](list)
+    for row, column, field in (path.split("/") for path in sorted(paths, key=natural_order)):
+        wells[row, column].append(field)
+    rows = [row_name(i + 1) for i in range(max((row_number(row) for row, _ in wells), default=1))]
+    named, width = {int(column): column for _, column in wells}, min((len(column) for _, column in wells), default=1)
+    columns = [named.get(i, f"{i:0{width}}") for i in range(min([1, *named]), max(named, default=1) + 1)]
+    documents: Files = {}
+    for (row, column), fields in wells.items():
+        documents |= version.group(f"{row}/", {})
+        documents |= version.group(f"{row}/{column}/", {"well": {"images": [{"path": field} for field in fields]}})
+    plate = {
+        "name": name,
+        "rows": [{"name": row} for row in rows],
+        "columns": [{"name": column} for column in columns],
+        "wells": [
+            {"path": f"{row}/{column}", "rowIndex": rows.index(row), "columnIndex": columns.index(column)}
+            for row, column in wells
+        ],
+        "field_count": max(map(len, wells.values()), default=1),
+    }
+    return documents | version.group("", {"plate": plate})
 
 
 def _shrunk(frames: Array, frame: tuple[int, int]) -> Array:
@@ -57,6 +132,7 @@ class Pyramid:
 
     image: ImageInfo
     block: tuple[int, int]  # captures and planes
+    version: Version
 
     def levels(self) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
         """Each one's frame, and how many pixels of the first it has in one of its own."""
@@ -70,35 +146,51 @@ class Pyramid:
     def _on_axes(self, *tczyx: Any) -> tuple[Any, ...]:
         return tuple(value for axis, value in zip("TCZYX", tczyx, strict=True) if axis in self.image.axes + "YX")
 
-    def _array_document(self, frame: tuple[int, int], captures: int) -> bytes:
+    def _array_document(self, frame: tuple[int, int], captures: int) -> tuple[str, bytes]:
         image, (counts, tile) = self.image, _tiling(frame)
         files: dict[str, Any] = {}
+        layout: dict[str, Any]
+        if self.version.is_sharded:
+            shards = self._on_axes(self.block[0], 1, self.block[1], tile[0] * counts[0], tile[1] * counts[1])
+            layout = {
+                "shards": shards,
+                "compressors": zarr_codecs(image.dtype),
+                "dimension_names": self._on_axes(*"tczyx"),
+            }
+        else:
+            layout = {"zarr_format": 2, "compressors": _BLOSC, "chunk_key_encoding": {"name": "v2", "separator": "/"}}
         zarr.create_array(
             MemoryStore(files),
             shape=self._on_axes(captures, len(image.channels), image.planes, *frame),
-            dtype=image.dtype,
+            dtype=image.dtype.newbyteorder("<"),
             chunks=self._on_axes(1, 1, 1, *tile),
-            shards=self._on_axes(self.block[0], 1, self.block[1], tile[0] * counts[0], tile[1] * counts[1]),
-            compressors=zarr_codecs(image.dtype),
             fill_value=fill_value(image.dtype),
-            dimension_names=self._on_axes(*"tczyx"),
+            **layout,
         )
-        return bytes(files[DOCUMENT].to_bytes())
+        name = "zarr.json" if self.version.is_sharded else ".zarray"
+        return name, bytes(files[name].to_bytes())
 
-    def _shard(self, frames: Array) -> bytes:
+    def _files(self, frames: Array, capture: int, channel: int, plane: int) -> Iterator[tuple[str, bytes]]:
+        """One level of a block: its shard, or each of its chunks."""
         (rows, columns), (height, width) = _tiling(frames.shape[2:])
         if any(overhang := (rows * height - frames.shape[2], columns * width - frames.shape[3])):
             frames = np.pad(frames, [(0, size) for size in (0, 0, *overhang)], constant_values=fill_value(frames.dtype))
-        tiles = frames.reshape(*frames.shape[:2], rows, height, columns, width).swapaxes(3, 4)
-        parts, index = pack({at: tiles[at] for at in np.ndindex(tiles.shape[:4])}, (*self.block, rows, columns))
-        return b"".join([*parts, *encode_index(index)])
+        tiled = frames.reshape(*frames.shape[:2], rows, height, columns, width).swapaxes(3, 4)
+        tiles = {at: tiled[at] for at in np.ndindex(tiled.shape[:4])}
+        if self.version.is_sharded:
+            parts, index = pack(tiles, (*self.block, rows, columns))
+            key = self._on_axes(capture // self.block[0], channel, plane // self.block[1], 0, 0)
+            yield "/".join(map(str, ("c", *key))), b"".join([*parts, *encode_index(index)])
+            return
+        for (t, z, y, x), tile in tiles.items():
+            pixels = np.ascontiguousarray(tile, self.image.dtype.newbyteorder("<"))
+            yield "/".join(map(str, self._on_axes(capture + t, channel, plane + z, y, x))), bytes(_BLOSC.encode(pixels))
 
     def shards(self, frames: Array, capture: int, channel: int, plane: int) -> Iterator[tuple[str, bytes]]:
-        """For one block ``(capture, plane, y, x)`` that begins at this place."""
-        key = "/".join(map(str, self._on_axes(capture // self.block[0], channel, plane // self.block[1], 0, 0)))
+        """The files of one block ``(capture, plane, y, x)`` that begins at this place, on every level."""
         for level, (frame, _) in enumerate(self.levels()):
             frames = _shrunk(frames, frame) if level else frames
-            yield f"{level}/c/{key}", self._shard(frames)
+            yield from ((f"{level}/{key}", content) for key, content in self._files(frames, capture, channel, plane))
 
     def _multiscale(self) -> dict[str, Any]:
         image = self.image
@@ -109,29 +201,37 @@ class Pyramid:
             for name, (kind, unit), step in zip("tczyx", kinds, steps, strict=True)
         ]
         unit = np.array([step or 1.0 for step in steps])
+        stage = None, None, image.setup.depth_at(0), image.setup.stage_y, image.setup.stage_x
+        origin = np.array([(place or 0.0) if step else 0.0 for place, step in zip(stage, steps, strict=True)])
         datasets = []
         for level, (_, factors) in enumerate(self.levels()):
             scale = unit * (1, 1, 1, *factors)
             transformations = [
                 {"type": "scale", "scale": self._on_axes(*scale)},
-                {"type": "translation", "translation": self._on_axes(*(scale - unit) / 2)},  # of the pixels' centres
+                {"type": "translation", "translation": self._on_axes(*origin + (scale - unit) / 2)},  # of centres
             ]
             datasets.append({"path": str(level), "coordinateTransformations": transformations})
         return {"name": image.name, "axes": self._on_axes(*axes), "datasets": datasets, "type": "mean"}
 
     def documents(self, captures: int, windows: Sequence[tuple[float, float]], record: Record) -> Files:
         """With each channel's range of values. The image's own document comes last."""
-        documents = {}
+        image, documents = self.image, {}
         for level, (frame, _) in enumerate(self.levels()):
-            documents[f"{level}/{DOCUMENT}"] = self._array_document(frame, captures)
+            name, content = self._array_document(frame, captures)
+            documents[f"{level}/{name}"] = content
         channels = [
-            without_blanks({"label": name})
-            | {
-                "color": _COLOURS[i % len(_COLOURS)] if len(windows) > 1 else "FFFFFF",
-                "active": True,
-                "window": {"min": low, "max": high, "start": low, "end": high},
-            }
-            for i, (name, (low, high)) in enumerate(zip(self.image.channels, windows, strict=True))
+            without_blanks({"label": channel.name})
+            | {"color": colour, "active": True, "window": {"min": low, "max": high, "start": low, "end": high}}
+            for channel, colour, (low, high) in zip(
+                image.details, display_colours(list(image.details)), windows, strict=True
+            )
         ]
+        plain = {key: value for key, value in vars(image).items() if key not in ("record", "setup", "details")}
+        acquisition = {
+            "image": plain | {"dtype": image.dtype.name},
+            "captures": captures,
+            "setup": image.setup._asdict(),
+            "channels": [channel._asdict() for channel in image.details],
+        }
         ome = {"multiscales": [self._multiscale()], "omero": {"channels": channels}}
-        return documents | {DOCUMENT: _group(ome, **{RECORD_KEY: record})}
+        return documents | self.version.group("", ome, **{RECORD_KEY: record, ACQUISITION_KEY: acquisition})

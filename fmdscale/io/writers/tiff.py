@@ -1,9 +1,9 @@
 """ImageJ hyperstacks and OME-TIFF. Both are laid out first, and then filled frame by frame in any order."""
 
 import io
+import itertools
 import json
 import math
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -14,7 +14,9 @@ import tifffile
 
 from fmdscale.errors import InputError
 from fmdscale.io.storage.location import Location
+from fmdscale.io.writers.colours import display_colours, known_colour
 from fmdscale.io.writers.image_info import RECORD_KEY, ImageInfo, Record, without_blanks
+from fmdscale.io.writers.ome_xml import Described, legible, ome_xml
 from fmdscale.kernels.types import Array
 
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
@@ -23,7 +25,6 @@ _CLASSIC_LIMIT = 2**32 - 2**25
 _BYTES_PER_PAGE = 512  # its tags and its label
 _MOST_PIXELS_IN_MEMORY = 2**18
 _RECORD_PREFIX = f"{RECORD_KEY} = "
-_NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class Hyperstack(NamedTuple):
@@ -56,13 +57,17 @@ def tiff_type(image: ImageInfo, ome: bool) -> np.dtype[Any]:
     )
 
 
-def _text(label: str) -> str:
-    return _NOT_IN_XML.sub("\ufffd", label)
+def _lookup_tables(image: ImageInfo) -> list[Array] | None:
+    """Without any known colour, ImageJ chooses its own."""
+    if len(image.details) < 2 or not any(map(known_colour, image.details)):
+        return None
+    colours = (list(bytes.fromhex(colour)) for colour in display_colours(list(image.details)))
+    return [np.outer(colour, np.linspace(0, 1, 256)).round().astype(np.uint8) for colour in colours]
 
 
 def _imagej_metadata(stack: Hyperstack, record: str) -> dict[str, Any]:
     image = stack.image
-    labels = list(map(_text, image.channels)) * (stack.captures * image.planes)
+    labels = [legible(channel.name) for channel in image.details] * (stack.captures * image.planes)
     # The unit of x also serves z. Without a resolution, it would make each pixel one micrometre wide.
     units = {"unit": "um"} if image.pixel_width else {"unit": "pixel", "zunit": "um"} if image.z_step else {}
     return without_blanks(
@@ -72,25 +77,19 @@ def _imagej_metadata(stack: Hyperstack, record: str) -> dict[str, Any]:
             "finterval": image.frame_interval,
             "mode": "composite" if len(image.channels) > 1 else None,
             "Labels": labels if any(labels) else None,
+            "LUTs": _lookup_tables(image),
             "Info": record,
         }
     )
 
 
-def _ome_metadata(stack: Hyperstack, record: str) -> dict[str, Any]:
-    image = stack.image
-    # The schema's default units are ours: micrometres and seconds.
-    return without_blanks(
-        {
-            "Name": _text(image.name),
-            "Description": record,
-            "PhysicalSizeX": image.pixel_width,
-            "PhysicalSizeY": image.pixel_height,
-            "PhysicalSizeZ": image.z_step,
-            "TimeIncrement": image.frame_interval,
-            "Channel": {"Name": list(map(_text, image.channels))} if any(image.channels) else None,
-        }
-    )
+def _ome_description(stacks: Sequence[Hyperstack], types: Sequence[np.dtype[Any]], record: str) -> bytes:
+    starts = itertools.accumulate((math.prod(stack.shape[:3]) for stack in stacks), initial=0)
+    described = [
+        Described(str(i), stack.image, stack.captures, dtype, start, "" if i else record)
+        for i, (stack, dtype, start) in enumerate(zip(stacks, types, starts, strict=False))
+    ]
+    return ome_xml(described)
 
 
 def _resolution(image: ImageInfo, ome: bool) -> dict[str, Any]:
@@ -104,20 +103,21 @@ def _lay_out(file: IO[bytes], stacks: Sequence[Hyperstack], record: Record, ome:
     """Write all but the pixels, and give the offset of each stack's."""
     text = _RECORD_PREFIX + json.dumps(record, allow_nan=False)
     types = [tiff_type(stack.image, ome) for stack in stacks]
-    size = 2 * len(text) + sum(
+    description = _ome_description(stacks, types, text) if ome else b""
+    size = max(2 * len(text), len(description)) + sum(
         math.prod(stack.shape[:3]) * (math.prod(stack.image.frame) * dtype.itemsize + _BYTES_PER_PAGE)
         for stack, dtype in zip(stacks, types, strict=True)
     )
     large = size > _CLASSIC_LIMIT
     offsets: list[int] = []
-    with tifffile.TiffWriter(file, byteorder="<", bigtiff=large and ome, imagej=not ome, ome=ome) as writer:
+    with tifffile.TiffWriter(file, byteorder="<", bigtiff=large and ome, imagej=not ome, ome=False) as writer:
         for stack, dtype in zip(stacks, types, strict=True):
-            metadata = (_ome_metadata if ome else _imagej_metadata)(stack, "" if offsets else text)
             place = writer.write(
                 shape=stack.shape if ome else (*stack.shape, 1),  # or a width of one is taken for samples
                 dtype=dtype,
                 photometric="minisblack",
-                metadata={"axes": "TZCYX" if ome else "TZCYXS", **metadata},
+                metadata=None if ome else {"axes": "TZCYXS", **_imagej_metadata(stack, text)},
+                description=description if ome and not offsets else None,
                 truncate=large and not ome,  # as ImageJ does over 4 GB: one page describes all
                 returnoffset=True,
                 **_resolution(stack.image, ome),

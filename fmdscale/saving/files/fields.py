@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fmdscale.grids import rows_of
+from fmdscale.grids import Array, rows_of
 from fmdscale.io.writers.image_info import ImageInfo, without_blanks
 from fmdscale.lineage import digest, hex_digest
 from fmdscale.saving.blocks import Block, Stacks, encode_table
 from fmdscale.saving.files.pieces import Piece
+from fmdscale.saving.files.recorded import Recorded
 from fmdscale.saving.guards import job_of
 from fmdscale.schema import FOV_DIMS, FOV_FACTS, FRAME_DIMS, SERIES_DIMS, describe_stack
 
@@ -34,6 +35,7 @@ class Field:
     labels: dict[str, Any]
     facts: dict[str, Any]  # its source's path, files and scale
     noise: Mapping[str, xr.Variable]  # the parts of its dataset's noise model that are not lazy
+    file_numbers: list[Array]  # if known, for each channel: the line of ``files`` that held each (plane, capture)
 
     @property
     def captures(self) -> list[int]:
@@ -64,7 +66,8 @@ class Field:
     def channel(self, number: int) -> "Field":
         span, image = slice(number, number + 1), self.image
         record = image.record | {"stacks": image.record["stacks"][span]}
-        return replace(self, rows=self.rows[span], image=replace(image, channels=image.channels[span], record=record))
+        only = replace(image, channels=image.channels[span], details=image.details[span], record=record)
+        return replace(self, rows=self.rows[span], image=only, file_numbers=self.file_numbers[span])
 
     def numbered(self, fov: int) -> "Field":
         labels = self.labels | {"fov": fov}
@@ -89,7 +92,9 @@ class Field:
         return {name: encode_table(part.dims, part.values) for name, part in parts.items()}
 
 
-def _image_info(stacks: Stacks, job: str, rows: list[int], labels: Any, facts: Any, channels: list[Any]) -> ImageInfo:
+def _image_info(
+    stacks: Stacks, job: str, rows: list[int], labels: Any, facts: Any, channels: list[Any], recorded: Recorded
+) -> ImageInfo:
     images, width = stacks.labelled, _measure(facts.get("pixel_size"))
     # Attrs survive arithmetic, so an archive's recipe holds only while the lineage is tracked.
     earlier = images.attrs.get("recipe", []) if stacks.lineage.is_tracked else []
@@ -112,6 +117,8 @@ def _image_info(stacks: Stacks, job: str, rows: list[int], labels: Any, facts: A
         z_step=_measure(facts.get("z_step")),
         frame_interval=_measure(facts.get("frame_interval")),
         record=record,
+        setup=recorded.setup(rows[0]),
+        details=tuple(map(recorded.channel, rows, map(str, channels))),
     )
 
 
@@ -134,6 +141,7 @@ def fields_of(stacks: Stacks, dataset: xr.Dataset) -> Iterator[Field]:
         if (table := dataset.variables.get(name)) is not None and table.chunks is None
         if set(table.dims).isdisjoint(FRAME_DIMS)
     }
+    recorded = Recorded(stacks)
     members = defaultdict[tuple[int, ...], dict[int, Any]](dict)
     for row, cell in enumerate(stacks.cells.tolist()):
         at = dict(zip(stacks.dims, cell, strict=True))
@@ -143,4 +151,6 @@ def fields_of(stacks: Stacks, dataset: xr.Dataset) -> Iterator[Field]:
         own = picked | {dim: labels[dim][at] for dim, at in zip(grid, position, strict=True)}
         rows = list(channels)
         fact = {name: values[rows[0]] for name, values in facts.items()}
-        yield Field(stacks, rows, _image_info(stacks, job, rows, own, fact, [*channels.values()]), own, fact, noise)
+        fact["well"] = recorded.text("well", rows[0])
+        image = _image_info(stacks, job, rows, own, fact, [*channels.values()], recorded)
+        yield Field(stacks, rows, image, own, fact, noise, recorded.file_numbers(rows))

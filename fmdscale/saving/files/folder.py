@@ -11,7 +11,7 @@ from typing import Any
 
 from fmdscale.datasets import free_numbers
 from fmdscale.errors import InputError, StoreError
-from fmdscale.io.sources.listing import EXPORT_WORK, UNFINISHED
+from fmdscale.io.sources.listing import EXPORT_WORK, UNFINISHED, is_system_file
 from fmdscale.io.storage.location import is_temporary, temporary_name
 from fmdscale.lineage import hex_digest
 from fmdscale.messages import plural
@@ -115,7 +115,9 @@ class Folder(FilesSink):
     def plan(self, run: Run) -> None:
         root, work = self.site
         self.former = former = None if root.is_file() else read_ledger(work)
-        if former is None and (root.is_file() or set(root.entries()) - {EXPORT_WORK}):
+        if former is None and (
+            root.is_file() or any(name != EXPORT_WORK and not is_system_file(name) for name in root.entries())
+        ):
             raise not_ours(root)
         self.job, stored = self.job_for(former), former.entries if former else {}
         if former and former.job != self.job and not self.overwrite:
@@ -283,7 +285,8 @@ class Folder(FilesSink):
         if (
             entries != ledger.entries or UNFINISHED in listing.files
         ):  # it also flushes the folder that has lost the mark
-            replace(ledger, entries=entries).write(work)
+            indexes = list(dict.fromkeys([*ledger.indexes, *self.index_paths()]))  # a plate may have gained wells
+            replace(ledger, indexes=indexes, entries=entries).write(work)
         self.require_frames(run)
         self.gather_tables(run)
 

@@ -17,6 +17,7 @@ from fmdscale.saving.files.plan import Site
 from fmdscale.saving.files.receipts import Receipt
 
 LEDGER = "ledger.json"
+_DEEPEST_OUTPUT = 3  # the folder of a plate's image lies in those of its row and its well
 
 
 @dataclass
@@ -76,11 +77,11 @@ class Listing:
             if folder == self.work:
                 self._work_files[name.partition("-")[0]].append(name)
             elif not path.startswith(f"{self.work}/"):
-                for key in {path, path.partition("/")[0]}:
+                for key in {path, path.partition("/")[0], "/".join(path.split("/")[:_DEEPEST_OUTPUT])}:
                     self._below[folded(key)].append(path)
 
     def at(self, paths: Iterable[str]) -> list[str]:
-        """The files at these paths, or below those that are folders at the top. Case does not count."""
+        """The files at these paths, or below those that are an output's folder. Case does not count."""
         return [file for path in paths for file in self._below.get(folded(path), ())]
 
     def work_files(self, output_id: str) -> list[str]:

@@ -1,5 +1,6 @@
 """The sink for a folder of TIFF files, laid out as the source's files are."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -9,20 +10,21 @@ from fmdscale.saving.files.fields import Field
 from fmdscale.saving.files.folder import Folder
 from fmdscale.saving.files.names import flat_name, label_name, marks_apart, split_suffix
 from fmdscale.saving.files.plan import Bundle, Output, id_of
-from fmdscale.saving.files.source_files import with_files
-from fmdscale.saving.files.tiff_files import TiffPacker, tiff_bundle
+from fmdscale.saving.files.source_files import Cut, with_files
+from fmdscale.saving.files.tiff_files import TiffFile, TiffPacker, tiff_bundle
 from fmdscale.schema import FOV_DIMS
 
 Name = tuple[str, str]  # a path without its suffix, and the suffix
 
 
-def _names(field: Field, files: Sequence[str], one_per_capture: bool) -> list[Name]:
-    """One for each capture, or one for the whole field."""
+def _names(cut: Cut) -> list[Name]:
+    """One for each of the source's files, or one for the whole field."""
+    field, files = cut.field, cut.files
     if not files:
         return [("/".join(label_name(dim, label) for dim, label in field.labels.items()) or "image", "")]
     # `files` does not tell a further dimension's labels apart, such as the levels of FMD's test set.
     mark = "".join(f"_{label_name(dim, label)}" for dim, label in field.labels.items() if dim not in FOV_DIMS)
-    if len(files) > 1 and not one_per_capture:
+    if len(files) > 1 and not cut.places:
         files, mark = files[:1], f"{mark}_merged"
     return [(stem + mark, suffix) for stem, suffix in map(split_suffix, files)]
 
@@ -50,13 +52,20 @@ def _paths(fields: Sequence[Field], names: list[list[Name]]) -> list[list[str]]:
     return [[stem + next(marks) + suffix for stem, suffix in own] for own in names]
 
 
-def _bundles(field: Field, paths: Sequence[str]) -> Iterator[Bundle]:
-    pieces, identity = [(field, piece) for piece in field.pieces()], {"stamp": id_of([field], paths)}
-    if len(paths) == 1:
-        yield tiff_bundle(pieces, TiffPacker([(paths[0], None)], identity))
+def _bundles(cut: Cut, paths: Sequence[str]) -> Iterator[Bundle]:
+    pieces, identity = [(cut.field, piece) for piece in cut.field.pieces()], {"stamp": id_of([cut.field], paths)}
+    if not cut.places:
+        yield tiff_bundle(pieces, TiffPacker([TiffFile(paths[0])], identity))
         return
-    for captures, run in groupby(pieces, lambda pair: pair[1].captures):
-        yield tiff_bundle(list(run), TiffPacker([(paths[i], i) for i in captures], identity))
+    by_capture = defaultdict[int, list[TiffFile]](list)
+    for path, (capture, plane) in zip(paths, cut.places, strict=True):
+        by_capture[capture].append(TiffFile(path, capture, plane))
+    # A file of one plane needs only one block, and a file of a volume all those of its capture.
+    by_plane = cut.places[0][1] is not None
+    for (captures, planes), run in groupby(pieces, lambda pair: (pair[1].captures, pair[1].planes if by_plane else ())):
+        files = [file for capture in captures for file in by_capture[capture] if not planes or file.plane in planes]
+        if files:
+            yield tiff_bundle(list(run), TiffPacker(files, identity))
 
 
 class Mirror(Folder):
@@ -67,7 +76,8 @@ class Mirror(Folder):
 
     def outputs_of(self, fields: Sequence[Field]) -> list[Output]:
         cuts = [cut for field in fields for cut in with_files(field)]
-        names = [[(stem, _tiff_suffix(cut[0], suffix, self.kind[1])) for stem, suffix in _names(*cut)] for cut in cuts]
-        fields = [field for field, *_ in cuts]
-        pairs = zip(fields, _paths(fields, names), strict=True)
-        return [Output(field, paths, list(_bundles(field, paths))) for field, paths in pairs]
+        names = [
+            [(stem, _tiff_suffix(cut.field, suffix, self.kind[1])) for stem, suffix in _names(cut)] for cut in cuts
+        ]
+        pairs = zip(cuts, _paths([cut.field for cut in cuts], names), strict=True)
+        return [Output(cut.field, paths, list(_bundles(cut, paths))) for cut, paths in pairs]

@@ -1,19 +1,26 @@
 """The sink for OME-Zarr: one image for each field of view, whose shards the tasks write themselves."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fmdscale.grids import Array
+from fmdscale.io.sources.file import READING_THREADS
 from fmdscale.io.sources.listing import UNFINISHED
-from fmdscale.io.writers.ome_zarr import DOCUMENT, SERIES_GROUP, Pyramid, collection_documents
+from fmdscale.io.writers.ome_xml import Described
+from fmdscale.io.writers.ome_zarr import SERIES_GROUP, Pyramid, Version, collection_documents, plate_documents
+from fmdscale.kernels.threads import parallel_map
 from fmdscale.saving.files.fields import Field
 from fmdscale.saving.files.folder import Folder
 from fmdscale.saving.files.ledger import Entry, Ledger, Listing
 from fmdscale.saving.files.names import flat_name, marks_apart
 from fmdscale.saving.files.pieces import Piece, count_captures, record_of
 from fmdscale.saving.files.plan import Bundle, Output, Site, Step, Written, store
+
+_WELL = re.compile("([A-Z]{1,2})([0-9]{1,3})")
 
 
 def _extremes(frames: Array) -> list[float]:
@@ -41,42 +48,87 @@ def _write_documents(pyramid: Pyramid, path: str, site: Site, pieces: Sequence[P
     )
 
 
-def image_output(field: Field, path: str) -> Output:
+def image_output(field: Field, path: str, version: Version) -> Output:
     """One image in the folder of this name, or with an empty one at the root."""
     block = field.stacks.block
-    pyramid = Pyramid(field.image, (block.get("capture", 1), block.get("z", 1)))
-    paths = [path] if path else [DOCUMENT, *(str(level) for level, _ in enumerate(pyramid.levels()))]
+    pyramid = Pyramid(field.image, (block.get("capture", 1), block.get("z", 1)), version)
+    paths = [path] if path else [*version.documents, *(str(level) for level, _ in enumerate(pyramid.levels()))]
     steps = [Step(field, [piece], partial(_write_shards, pyramid, path)) for piece in field.pieces()]
     return Output(field, paths, [Bundle(steps, partial(_write_documents, pyramid, path))])
 
 
-def _document_of(entry: Entry) -> str:
-    return DOCUMENT if DOCUMENT in entry.paths else f"{entry.paths[0]}/{DOCUMENT}"
+def _well_of(field: Field) -> str | None:
+    """As a path: ``B/03``."""
+    return "/".join(found.groups()) if (found := _WELL.fullmatch(field.facts["well"])) else None
+
+
+def _is_one_plate(fields: Sequence[Field]) -> bool:
+    """Whether each lies in a well, and wells and sites tell them apart. Readers take a plate's images to be alike."""
+    kinds = {(field.labels.get("modality"), field.stacks.group, *field.labels) for field in fields}
+    places = {(_well_of(field), field.labels.get("fov")) for field in fields}
+    columns = {well.partition("/")[2] for well, _ in places if well}
+    is_unique = len(places) == len(fields) and len(set(map(int, columns))) == len(columns)
+    return len(kinds) == 1 and is_unique and all(well and str(fov).isdecimal() for well, fov in places)
+
+
+def _is_whole(entry: Entry, listing: Listing) -> bool:
+    """Whether an image has the document that is written last, in either version."""
+    names = ("zarr.json", ".zgroup")
+    return any((name if name in entry.paths else f"{entry.paths[0]}/{name}") in listing.files for name in names)
 
 
 class OmeZarr(Folder):
-    """One field of view is an image at the root. Several are a collection, which stays one when they become fewer."""
+    """One field of view is an image at the root, those of one plate are a plate, and any others a collection.
 
-    kind = ("ome.zarr", None)
+    A plate or a collection stays one when its images become fewer.
+    """
+
+    def __init__(self, version: str | None, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.version = Version(version or Version.number)
+        self.kind = ("ome.zarr", None if self.version.is_sharded else self.version.number)
 
     def job_for(self, former: Ledger | None) -> str:
-        job = super().job_for(former)
-        self.is_collection = len(self.fields) > 1 or bool(former and former.indexes and not self.overwrite)
-        return f"{job} {'collection' if self.is_collection else 'image'}"
+        stored = former.job.rpartition(" ")[2] if former and not self.overwrite else "image"
+        is_several = len(self.fields) > 1 or stored != "image"
+        is_plate = stored != "collection" and _is_one_plate(self.fields)
+        self.layout = "image" if not is_several else "plate" if is_plate else "collection"
+        return f"{super().job_for(former)} {self.layout}"
+
+    def _paths(self, fields: Sequence[Field]) -> list[str]:
+        if self.layout != "collection":
+            return [f"{_well_of(field)}/{field.labels['fov']}" if self.layout == "plate" else "" for field in fields]
+        names = [re.sub(r"\s", "_", flat_name(field.labels)) for field in fields]  # an ID in OME-XML has no spaces
+        reserved = [*self.version.documents, SERIES_GROUP, UNFINISHED]
+        marks = marks_apart(names, [field.subject for field in fields], reserved)
+        return [name + mark for name, mark in zip(names, marks, strict=True)]
 
     def outputs_of(self, fields: Sequence[Field]) -> list[Output]:
-        if not self.is_collection:
-            return [image_output(fields[0], "")]
-        names = [flat_name(field.labels) for field in fields]
-        marks = marks_apart(names, [field.subject for field in fields], reserved=[DOCUMENT, SERIES_GROUP, UNFINISHED])
-        return [image_output(field, name + mark) for field, name, mark in zip(fields, names, marks, strict=True)]
+        return [
+            image_output(field, path, self.version) for field, path in zip(fields, self._paths(fields), strict=True)
+        ]
 
     def is_readable(self, entry: Entry) -> bool:
-        return _document_of(entry) in self.listing.files or (not entry.unfinished and super().is_readable(entry))
+        return _is_whole(entry, self.listing) or (not entry.unfinished and super().is_readable(entry))
 
     def index_paths(self) -> list[str]:
-        return [DOCUMENT, SERIES_GROUP] if self.is_collection else []
+        if self.layout == "plate":
+            wells = {f"{_well_of(field)}/" for field in self.fields}
+            groups = ["", *sorted({*wells, *(well.partition("/")[0] + "/" for well in wells)})]
+            return [group + name for group in groups for name in self.version.documents]
+        return [*self.version.documents, SERIES_GROUP] if self.layout == "collection" else []
+
+    def _described(self, path: str) -> Described | None:
+        try:
+            return self.version.described(path, (self.target / f"{path}/{self.version.documents[0]}").read())
+        except (KeyError, TypeError, ValueError):  # written by version 0.1.0, or edited since
+            return None
 
     def index_documents(self, entries: Sequence[Entry], listing: Listing) -> dict[str, bytes]:
-        images = [entry.paths[0] for entry in entries if _document_of(entry) in listing.files]
-        return collection_documents(images) if self.is_collection else {}
+        paths = [entry.paths[0] for entry in entries if _is_whole(entry, listing)]
+        if self.layout == "plate":
+            return plate_documents(self.version, self.target.name[: -len(".ome.zarr")], paths)
+        if self.layout == "image":
+            return {}
+        images = parallel_map(self._described, paths, READING_THREADS)
+        return collection_documents(self.version, paths, [image for image in images if image])

@@ -15,11 +15,11 @@ from fmdscale.io.writers.image_info import ImageInfo, Record
 from fmdscale.saving.blocks import Computed, Metadata, checksum
 
 
-def _cut(tables: Mapping[str, Any], captures: slice) -> dict[str, Any]:
+def _cut(tables: Mapping[str, Any], **spans: slice) -> dict[str, Any]:
     cut = dict(tables)
     for name, table in tables.items():
-        if "capture" in table["dims"]:
-            index = tuple(captures if dim == "capture" else slice(None) for dim in table["dims"])
+        if spans.keys() & table["dims"]:
+            index = tuple(spans.get(dim, slice(None)) for dim in table["dims"])
             cut[name] = table | {"values": np.asarray(table["values"])[index]}
     return cut
 
@@ -53,20 +53,25 @@ class Piece:
         frames, metadata = block
         metadata["checksum"] = checksum(frames, self.starts)
         metadata["clipped"] = metadata["clipped"] or [0] * metadata["captures"]
-        metadata["tables"] = _cut({**known_tables, **metadata["tables"]}, slice(len(self.captures)))
+        metadata["tables"] = _cut({**known_tables, **metadata["tables"]}, capture=slice(len(self.captures)))
         return replace(self, metadata=metadata, read=frames.swapaxes(0, 1).__getitem__)
 
     def frames(self) -> Array:
         assert self.read is not None
         return self.read(slice(0, len(self.held)))
 
-    def at(self, capture: int) -> "Piece":
-        """One of its captures, as an image that has no other."""
+    def at(self, capture: int, image: ImageInfo, plane: int | None = None) -> "Piece":
+        """One of its captures, or one plane of that, as a piece of an image that has no other."""
         start, read, whole = capture - self.captures.start, self.read, self.metadata
         assert read is not None
-        span = slice(start, start + 1)
-        metadata = {"captures": 1, "clipped": whole["clipped"][span], "tables": _cut(whole["tables"], span)}
-        return replace(self, captures=range(1), metadata=metadata, read=lambda _: read(span))
+        span, depth, planes = slice(start, start + 1), slice(None), self.planes
+        if plane is not None:
+            depth, planes = slice(plane - planes.start, plane - planes.start + 1), range(1)
+        tables = _cut(whole["tables"], capture=span, z=depth)
+        # Clipped pixels are counted by capture, so the file of its first plane records them all.
+        clipped = whole["clipped"][span] if depth.start in (None, 0) else [0]
+        metadata = {"captures": 1, "clipped": clipped, "tables": tables}
+        return Piece(image, self.channel, planes, range(1), metadata, lambda _: read(span)[:, depth])
 
 
 def count_captures(pieces: Sequence[Piece]) -> int:

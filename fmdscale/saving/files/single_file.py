@@ -12,7 +12,7 @@ from fmdscale.saving.engine import Run
 from fmdscale.saving.files.plan import Output, Site, id_of
 from fmdscale.saving.files.receipts import Receipt, restored
 from fmdscale.saving.files.sink import FilesSink, checksums, not_ours, taken
-from fmdscale.saving.files.tiff_files import TiffPacker, is_ome, tiff_bundle
+from fmdscale.saving.files.tiff_files import TiffFile, TiffPacker, is_ome, tiff_bundle
 
 
 def _subject(image: dict[str, Any]) -> str:
@@ -33,7 +33,7 @@ class SingleFile(FilesSink):
             )
         outline = hex_digest([[field.labels, field.subject, field.scale] for field in fields])
         self.identity = {"stamp": id_of(fields), "outline": outline}
-        packer = TiffPacker([(name, None)], self.identity, may_replace=self.overwrite or self.replace)
+        packer = TiffPacker([TiffFile(name)], self.identity, may_replace=self.overwrite or self.replace)
         return Output(fields[0], [], [tiff_bundle([(field, p) for field in fields for p in field.pieces()], packer)])
 
     def _is_current(self, run: Run, output: Output, record: dict[str, Any]) -> bool:

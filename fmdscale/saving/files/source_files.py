@@ -1,7 +1,8 @@
 """Which frames of a field each of its source's files held.
 
-The coordinate ``files`` lists them capture by capture, and within one by channel, but does not say how they
-divide. A field is cut only where their number and names leave no doubt, since a wrong name misleads a measurement.
+The coordinate ``file_number`` says so where channels or planes had files of their own. Archives of version 0.1.0 lack
+it, and their ``files`` only list them capture by capture, and within one by channel. Such a field is cut only where
+their number and names leave no doubt, since a wrong name misleads a measurement.
 """
 
 import operator
@@ -9,6 +10,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
 
 from fmdscale.saving.files.fields import Field
 
@@ -48,14 +52,44 @@ def _may_be_cut(field: Field, files: Sequence[str]) -> bool:
     return is_ours and is_whole and not (may_be_planes or is_selection or is_set)
 
 
-def with_files(field: Field) -> list[tuple[Field, Sequence[str], bool]]:
-    """The field or each of its channels, with its files, and whether each of those is one capture."""
+class Cut(NamedTuple):
+    """A field or one of its channels, and the files that held it."""
+
+    field: Field
+    files: Sequence[str]
+    places: Sequence[tuple[int, int | None]] = ()  # if each file held one capture: that, and its plane if only one
+
+
+def _by_number(field: Field, files: Sequence[str]) -> list[Cut] | None:
+    """Each channel with its files, if every file held one frame or one volume of one channel."""
+    if not field.stacks.lineage.is_tracked:
+        return None
+    cuts = []
+    for channel, (numbers, captures) in enumerate(zip(field.file_numbers, field.captures, strict=True)):
+        if len(numbers) != field.image.planes or numbers.shape[1] < captures or not 0 < numbers.max() <= len(files):
+            return None
+        are_volumes = (numbers == numbers[0]).all()
+        table = (numbers[:1] if are_volumes else numbers)[:, :captures].T.astype(int)
+        places = [(capture, None if are_volumes else plane) for capture, plane in np.argwhere(table).tolist()]
+        cuts.append(Cut(field.channel(channel), [files[number - 1] for number in table[table > 0]], places))
+    named = [file for cut in cuts for file in cut.files]
+    return cuts if len(set(named)) == len(named) and all(cut.files for cut in cuts) else None
+
+
+def _one_per_capture(field: Field, files: Sequence[str]) -> Cut:
+    return Cut(field, files, [(capture, None) for capture in range(len(files))])
+
+
+def with_files(field: Field) -> list[Cut]:
+    """The field whole, or each of its channels, with the files that held it."""
     files = str(field.facts["files"]).split("\n") if field.facts.get("files") else []
+    if len(files) > 1 and field.file_numbers and (cuts := _by_number(field, files)):
+        return cuts
     if len(files) < 2 or not _may_be_cut(field, files):
-        return [(field, files, False)]
+        return [Cut(field, files)]
     captures, channels = field.facts["captures"], field.image.channels
     ways = list(_by_channel(files, channels)) if "C" in field.image.axes else []
     for way in ways:
         if all(len(own) == captures for own in way) and len({own[0] for own in way}) == len(way):
-            return [(field.channel(i), own, True) for i, own in enumerate(way)]
-    return [(field, files, len(files) == captures and not ways)]
+            return [_one_per_capture(field.channel(i), own) for i, own in enumerate(way)]
+    return [_one_per_capture(field, files) if len(files) == captures and not ways else Cut(field, files)]

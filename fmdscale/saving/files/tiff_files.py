@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,21 +48,35 @@ def _frames(pieces: Sequence[Piece], captures: int) -> Iterator[tuple[tuple[int,
         yield (capture, plane, channel), absent(image.frame, image.dtype)
 
 
+class TiffFile(NamedTuple):
+    path: str
+    capture: int | None = None  # the only one that it holds, if that is so
+    plane: int | None = None  # likewise, of that capture
+
+
+def _part_for(file: TiffFile, capture: int, pieces: Sequence[Piece]) -> list[Piece]:
+    planes = slice(None) if file.plane is None else slice(file.plane, file.plane + 1)
+    image = pieces[0].image.part(planes, slice(capture, capture + 1))
+    held = [piece for piece in pieces if capture in piece.held and (file.plane is None or file.plane in piece.planes)]
+    return [piece.at(capture, image, file.plane) for piece in held]
+
+
 @dataclass(frozen=True)
 class TiffPacker:
     """Writes its files from the pieces that it is given."""
 
-    files: Sequence[tuple[str, int | None]]  # each one's path, and the only capture that it holds, if that is so
+    files: Sequence[TiffFile]
     identity: Mapping[str, str]  # for the record: the output's id as "stamp"
     may_replace: bool = True
 
     def __call__(self, site: Site, pieces: Sequence[Piece]) -> Written:
-        heads = parallel_map(lambda file: self._pack(site, *file, pieces), self.files, own_cores())
-        return {site.root / path: head for (path, _), head in zip(self.files, heads, strict=True) if head}
+        heads = parallel_map(lambda file: self._pack(site, file, pieces), self.files, own_cores())
+        return {site.root / file.path: head for file, head in zip(self.files, heads, strict=True) if head}
 
-    def _pack(self, site: Site, path: str, capture: int | None, pieces: Sequence[Piece]) -> bytes:
-        if capture is not None:
-            pieces = [piece.at(capture) for piece in pieces if capture in piece.held]
+    def _pack(self, site: Site, file: TiffFile, pieces: Sequence[Piece]) -> bytes:
+        path = file.path
+        if file.capture is not None:
+            pieces = _part_for(file, file.capture, pieces)
         stacks = [
             Hyperstack(image, captures, _frames(own, captures))
             for image, own in by_image(pieces).items()
@@ -123,7 +138,7 @@ def _join_blocks(packer: TiffPacker, site: Site, pieces: Sequence[Piece]) -> Wri
 def tiff_bundle(pieces: Sequence[tuple[Field, Piece]], packer: TiffPacker) -> Bundle:
     fields = list(dict.fromkeys(field for field, _ in pieces))
     for field in fields:
-        tiff_type(field.image, is_ome(packer.files[0][0]))  # refused before any work
+        tiff_type(field.image, is_ome(packer.files[0].path))  # refused before any work
     pixels = sum(piece.pixels for _, piece in pieces)
     if len(pieces) == 1 or (len(fields) == 1 and pixels <= _MOST_PIXELS_IN_ONE_TASK):
         return Bundle([Step(fields[0], [piece for _, piece in pieces], packer)])

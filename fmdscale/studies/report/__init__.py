@@ -20,8 +20,8 @@ def _location(source: Any) -> Location | None:
     return Location.of(source) if isinstance(source, str | os.PathLike) else None
 
 
-def _groups(source: Any) -> dict[str, xr.Dataset]:
-    return open_groups(source) if _location(source) else as_groups(source)
+def _groups(source: Any, axes: str | None) -> dict[str, xr.Dataset]:
+    return open_groups(source, axes=axes) if _location(source) else as_groups(source, axes)
 
 
 def _check_target(target: Location) -> None:
@@ -33,7 +33,13 @@ def _check_target(target: Location) -> None:
 
 
 def report(
-    source: Any, target: Source = "report.html", *, denoised: Any = None, stacks: int = 200, title: str | None = None
+    source: Any,
+    target: Source = "report.html",
+    *,
+    denoised: Any = None,
+    stacks: int = 200,
+    title: str | None = None,
+    axes: str | None = None,
 ) -> pd.DataFrame:
     """Write a page on the source's noise, drift, bleaching and clipping, with the stacks that need attention first.
 
@@ -43,6 +49,7 @@ def report(
         denoised: The source's result, in any of the same forms. It may cover a part of the source.
         stacks: The most to measure. Beyond that, they are sampled evenly from the configurations.
         title: By default, the source's name.
+        axes: A letter for each axis of the source's arrays or files, if they do not name them rightly.
 
     Returns:
         A row for each measured stack: the columns of `survey`, ``psnr_gain`` in dB, the averaged frames that a
@@ -52,7 +59,10 @@ def report(
     _check_target(page)
     if stacks < 1:
         raise InputError(f"stacks is {stacks}, but a report measures at least one.")
-    groups, result_groups = _groups(source), {} if denoised is None else _groups(denoised)
+    groups, result_groups = (
+        _groups(source, axes),
+        {} if denoised is None else _groups(denoised, None if result_origin else axes),
+    )
     refuse_own_source([*groups.values(), *result_groups.values()], page)
     listed = list_stacks(groups)
     results = pair(listed, list_stacks(result_groups), result_origin is not None and not is_store(result_origin))

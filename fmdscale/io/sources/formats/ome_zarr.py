@@ -15,11 +15,12 @@ import zarr
 from fmdscale.errors import AccessDenied, InputError
 from fmdscale.io.sources.acquisition import Acquisition, along, best_effort, stage_at
 from fmdscale.io.sources.file import READING_THREADS, SourceFile, reading, unknown_version
-from fmdscale.io.sources.formats.units import micrometres, position, seconds
+from fmdscale.io.sources.formats.units import micrometres, number, position, seconds
 from fmdscale.io.sources.image import Contents, Image, Scale, deferred, frames_in_box
 from fmdscale.io.sources.naming import natural_order
 from fmdscale.io.storage.location import FileInfo, Location
 from fmdscale.io.storage.zarr_stores import store_of
+from fmdscale.io.writers.image_info import ACQUISITION_KEY, Channel, Setup
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import digest
 
@@ -38,7 +39,8 @@ def _document(file: Location) -> dict[str, Any]:
 def _attributes(group: Location) -> dict[str, Any]:
     if document := _document(group / "zarr.json"):
         attributes = document.get("attributes", {})
-        return dict(attributes.get("ome", attributes))
+        own = {key: attributes[key] for key in attributes.keys() & {ACQUISITION_KEY}}
+        return dict(attributes.get("ome", attributes)) | own
     return _document(group / ".zattrs")
 
 
@@ -105,12 +107,43 @@ def _scale(multiscale: dict[str, Any], letters: str) -> Scale:
     return Scale(x, y, z, seconds(*given.get("T", (0,))))
 
 
+def _as_recorded(setup: Setup, channels: Sequence[Channel], letters: str) -> Acquisition:
+    """From the attribute in which fmdscale keeps what OME-Zarr has no place for."""
+
+    def over(axes: str, values: Any, dtype: Any = float) -> Any:
+        """An array over some of T, C and Z, as one over the image's first axes."""
+        array = np.array(values, dtype)
+        sizes = dict(zip(axes, array.shape, strict=True))
+        return array.reshape([sizes.get(letter, 1) for letter in letters[:-1]])
+
+    shape = max((np.shape(np.array(one.times, float)) for one in channels), key=len)
+    times = np.array([one.times or np.full(shape, np.nan) for one in channels], float)
+    light = {
+        name: over("C", [getattr(one, name) for one in channels]) for name in ("exposure", "excitation", "emission")
+    }
+    return Acquisition(
+        setup.date,
+        over("TCZ", np.moveaxis(times, -1, 0)) if times.size else math.nan,
+        number(setup.stage_x),
+        number(setup.stage_y),
+        over("Z", setup.stage_z) if setup.stage_z else math.nan,
+        objective=setup.objective,
+        magnification=number(setup.magnification),
+        numerical_aperture=number(setup.numerical_aperture),
+        colour=over("C", [one.colour for one in channels], object),
+        **light,
+    )
+
+
 @best_effort
 def _acquisition(attributes: dict[str, Any], letters: str) -> Acquisition:
     """The stage position is the translation of the full resolution, and the colours are those for display."""
+    if own := attributes.get(ACQUISITION_KEY):
+        return _as_recorded(Setup(**own["setup"]), [Channel(**one) for one in own["channels"]], letters)
     multiscale = attributes["multiscales"][0]
     steps = multiscale["datasets"][0].get("coordinateTransformations", ())
     shifts = next((step["translation"] for step in steps if "translation" in step), [None] * len(letters))
+    shifts = shifts if any(shifts) else [None] * len(letters)  # most writers give zeros for what they do not know
     units = [axis.get("unit") for axis in _axes(multiscale)]
     stage = {letter: position(shift, unit) for letter, shift, unit in zip(letters, shifts, units, strict=True)}
     colours = [str(channel.get("color", "")) for channel in attributes.get("omero", {}).get("channels", ())]
