@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tifffile
 import xarray as xr
+import zarr
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -134,7 +135,7 @@ def test_nan_inside_a_stack_stays_and_its_padding_goes(tmp_path, small_blocks, s
 def test_a_ragged_archive_gives_each_image_its_own_length(tmp_path, small_blocks):
     movies = [write_movie(tmp_path / f"in/{name}.tif", pixels(n, 5, 6, seed=n)) for name, n in (("a/1", 5), ("b/2", 2))]
     fs.save(fs.open_archive(tmp_path / "in", masked=False), tmp_path / "out.ome.zarr")
-    series = xr.open_dataset(tmp_path / "out.ome.zarr/OME", engine="zarr", consolidated=False).attrs["ome"]["series"]
+    series = zarr.open_group(tmp_path / "out.ome.zarr/OME").attrs["ome"]["series"]
     for name, movie in zip(series, movies, strict=True):
         np.testing.assert_array_equal(ngff_zarr.from_ngff_zarr(tmp_path / "out.ome.zarr" / name).images[0].data, movie)
 

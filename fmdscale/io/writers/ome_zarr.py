@@ -62,7 +62,9 @@ class Version:
             attributes = {"ome": {"version": self.number, **ome}, **others} if ome else {}
             return {f"{path}zarr.json": _json({"zarr_format": 3, "node_type": "group", "attributes": attributes})}
         # Before 0.5, each part of the metadata states the version.
-        marked = {key: ome[key] | {"version": self.number} for key in ("plate", "well", "omero") if key in ome}
+        marked: dict[str, Any] = {
+            key: ome[key] | {"version": self.number} for key in ("plate", "well", "omero") if key in ome
+        }
         if "multiscales" in ome:
             marked["multiscales"] = [one | {"version": self.number} for one in ome["multiscales"]]
         return {f"{path}.zattrs": _json(ome | marked | others), f"{path}.zgroup": _json({"zarr_format": 2})}

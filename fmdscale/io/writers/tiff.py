@@ -151,7 +151,13 @@ def read_record(location: Location) -> Record | None:
         try:
             with tifffile.TiffFile(handle) as tiff:
                 if tiff.ome_metadata:
-                    text = ElementTree.fromstring(tiff.ome_metadata).findtext("{*}Image/{*}Description", "")
+                    root = ElementTree.fromstring(tiff.ome_metadata)
+                    text = root.findtext("{*}Image/{*}Description", "")
+                    last = tiff.pages[
+                        sum(int(data.attrib["PlaneCount"]) for data in root.iterfind(".//{*}TiffData")) - 1
+                    ]
+                    if last.dataoffsets[-1] + last.databytecounts[-1] > tiff.filehandle.size:
+                        return None
                 else:
                     imagej, first = tiff.imagej_metadata or {}, tiff.pages.first
                     text = imagej["Info"]

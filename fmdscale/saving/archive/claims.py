@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fmdscale.errors import StoreError
 from fmdscale.io.archive.manifest import CLAIM, FENCING_TOKEN, OWN_FOLDER
+from fmdscale.io.sources.listing import is_system_file
 from fmdscale.io.storage.location import Location
 
 
@@ -49,7 +50,7 @@ def find_claim(target: Location, job: str, overwrite: bool) -> Claim | None:
     """The claim that is there, if the job may go on. Writes nothing."""
     is_file = target.is_file()
     # Listed first: a run that starts meanwhile makes its claim before anything else.
-    is_taken = is_file or bool(set(target.entries()) - {OWN_FOLDER})
+    is_taken = is_file or any(name != OWN_FOLDER and not is_system_file(name) for name in target.entries())
     claim = None if is_file else read_claim(target)
     if claim is None and is_taken and (is_file or target.is_local or _holds_foreign_objects(target)):
         raise StoreError(

@@ -126,10 +126,17 @@ class _Metadata:
         firsts = [self._tags(field[min(field)][0]) for field in fields]
         self.date = iso_date(self.root.findtext("Metadata/Information/Image/AcquisitionDateAndTime"))
         self.date = self.date or iso_date(firsts[0].get("AcquisitionTime"))
-        # Some programs give every tile the position of the first.
-        places = {(tags.get("StageXPosition"), tags.get("StageYPosition")) for tags in firsts}
-        self.has_stage = (None, None) not in places and (len(places) > 1 or len(fields) == 1)
-        self.is_alone = len(fields) == 1
+        # The tags of some files repeat or lack positions. Then the tiles' places in the mosaic give them.
+        stages = np.array([[position(tags.get(f"Stage{axis}Position")) for axis in "XY"] for tags in firsts])
+        self.has_stage = len(fields) == 1 or (
+            np.isfinite(stages).all() and len(np.unique(stages, axis=0)) == len(fields)
+        )
+        offsets = stages - [self._in_mosaic(field[min(field)]) for field in fields]
+        self.origin = [float(np.median(known)) if len(known := own[np.isfinite(own)]) else 0.0 for own in offsets.T]
+
+    def _in_mosaic(self, tiles: list[_Tile]) -> tuple[float, float]:
+        area = _bounds([tile.area for tile in tiles])
+        return area.x * self.scale.x, area.y * self.scale.y
 
     def _tags(self, tile: _Tile) -> dict[str, str]:
         return {name.decode(): text.decode() for name, text in _TAG.findall(self.document.tags(tile.block))}
@@ -140,10 +147,9 @@ class _Metadata:
             float(np.mean([position(own.get(name)) for own in tags]))
             for name in ("StageXPosition", "StageYPosition", "FocusPosition")
         )
-        if self.has_stage or self.is_alone:
-            return x, y, z
-        area = _bounds([tile.area for tile in tiles])
-        return area.x * self.scale.x, area.y * self.scale.y, z
+        if not self.has_stage:
+            x, y = np.add(self.origin, self._in_mosaic(tiles)).tolist()
+        return x, y, z
 
     def _times(self, field: Field) -> Array:
         """The tags of each time point's first subblock tell positions apart, which the file's time stamps do not."""
