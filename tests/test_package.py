@@ -32,6 +32,7 @@ LAYERS = [
     "training",
     "studies",
     "plots",
+    "viewer",
     "cli",
     "__main__",
 ]

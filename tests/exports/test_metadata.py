@@ -65,7 +65,8 @@ def test_it_survives_an_archive_and_denoising(tmp_path, mosaic):
     assert facts_in(ome_types.from_tiff(tmp_path / "c.ome.tif", validate=True)) == expected
     for version in VERSIONS:
         fs.save(result, store := tmp_path / f"{version}.ome.zarr", format=version)
-        assert facts_in(ome := ome_types.from_xml(store / "OME/METADATA.ome.xml", validate=True)) == expected
+        ome = ome_types.from_xml(store / "OME/METADATA.ome.xml", validate=True)
+        assert facts_in(ome) == expected
         image = ngff_zarr.from_ngff_zarr(str(store / ome.images[1].id.removeprefix("Image:")), validate=True)
         assert [image.images[0].translation[axis] for axis in "zyx"] == [7, 0, -70.5]
         assert [channel.color for channel in image.metadata.omero.channels] == ["0000FF", "7F3300"]
@@ -156,7 +157,7 @@ def test_a_mirror_keeps_the_vendors_names_also_through_an_archive(tmp_path):
     "name", ["vendor/S3_1Pos_2Mosaic_T1_Z1_CH1.czi", "ome-tiff/181003_multi_pos_time_course_1_MMStack.ome.tif"]
 )
 def test_real_positions_times_and_colours_reach_both_ome_formats(data, tmp_path, name):
-    source = data / "formats" / name
+    source, corners = data / "formats" / name, []
     fs.ingest(source, tmp_path / "a.zarr")
     for target in ("b.ome.tif", "b.ome.zarr"):
         fs.save(fs.open_archive(tmp_path / "a.zarr", masked=False).raw, tmp_path / target)
@@ -166,8 +167,8 @@ def test_real_positions_times_and_colours_reach_both_ome_formats(data, tmp_path,
     ):
         planes = [plane for image in ome.images for plane in image.pixels.planes]
         if name.endswith(".czi"):
-            corners = []
             with pytest.importorskip("pylibCZIrw.czi").open_czi(str(source)) as document:
+                corners.clear()
                 document.enumerate_subblocks(lambda _, block: corners.append(block.logicalRect) or True)
             found = np.array(sorted((plane.position_x, plane.position_y) for plane in planes))
             expected = 1.6 * np.array(sorted((corner.x, corner.y) for corner in corners))
