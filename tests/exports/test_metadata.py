@@ -3,6 +3,7 @@
 import json
 from xml.etree import ElementTree
 
+import bioio_ome_zarr
 import ngff_zarr
 import numpy as np
 import ome_types
@@ -71,6 +72,8 @@ def test_it_survives_an_archive_and_denoising(tmp_path, mosaic):
         assert [image.images[0].translation[axis] for axis in "zyx"] == [7, 0, -70.5]
         assert [channel.color for channel in image.metadata.omero.channels] == ["0000FF", "7F3300"]
         assert_array_equal(image.images[0].data, result[0, 0, 1].transpose("capture", ...))
+        other = bioio_ome_zarr.Reader(store / ome.images[1].id.removeprefix("Image:"))
+        assert (other.dims.order, other.channel_names, other.physical_pixel_sizes.X) == ("TCZYX", NAMES, 0.5)
         again = fs.open_archive(store)
         for name in ("time_stamp", "stage_x", "stage_z", "exposure", "channel_colour", "date"):
             assert_array_equal(again[name], result[name])
@@ -173,7 +176,7 @@ def test_real_positions_times_and_colours_reach_both_ome_formats(data, tmp_path,
             found = np.array(sorted((plane.position_x, plane.position_y) for plane in planes))
             expected = 1.6 * np.array(sorted((corner.x, corner.y) for corner in corners))
             assert_allclose(found - found[0], expected - expected[0], atol=1e-6)
-            assert_allclose(found[1], (38397.296, 12678.638), atol=25)  # as that tile's tags say
+            assert_allclose(found[0], (37980, 13020), atol=2)  # the centre of the scene that has just this tile
             assert {image.pixels.channels[0].color.as_hex() for image in ome.images} == {"#00a1ff"}
             assert ome.instruments[0].objectives[0].model == "Plan-Apochromat 5x/0.35"
         else:

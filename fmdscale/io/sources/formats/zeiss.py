@@ -131,12 +131,20 @@ class _Metadata:
         self.has_stage = len(fields) == 1 or (
             np.isfinite(stages).all() and len(np.unique(stages, axis=0)) == len(fields)
         )
-        offsets = stages - [self._in_mosaic(field[min(field)]) for field in fields]
-        self.origin = [float(np.median(known)) if len(known := own[np.isfinite(own)]) else 0.0 for own in offsets.T]
+        self.origin = self._origin([field[min(field)] for field in fields])
 
     def _in_mosaic(self, tiles: list[_Tile]) -> tuple[float, float]:
+        """The centre of some tiles, in micrometres."""
         area = _bounds([tile.area for tile in tiles])
-        return area.x * self.scale.x, area.y * self.scale.y
+        return (area.x + area.width / 2) * self.scale.x, (area.y + area.height / 2) * self.scale.y
+
+    def _origin(self, frames: Sequence[list[_Tile]]) -> Array:
+        """Where the mosaic's corner lies on the stage, by the centre of the first scene. Zero if that is not given."""
+        scene = frames[0][0].block.starts.get("S", 0)
+        text = self.root.findtext(f"{_DIMENSIONS}/S/Scenes/Scene[@Index='{scene}']/CenterPosition", "")
+        own = [tile for tiles in frames for tile in tiles if tile.block.starts.get("S", 0) == scene]
+        x, _, y = text.partition(",")
+        return np.nan_to_num(np.subtract([position(x), position(y)], self._in_mosaic(own)))
 
     def _tags(self, tile: _Tile) -> dict[str, str]:
         return {name.decode(): text.decode() for name, text in _TAG.findall(self.document.tags(tile.block))}
