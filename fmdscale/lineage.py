@@ -191,7 +191,12 @@ def attach(array: Labelled, lineage: Lineage) -> None:
 
 def _inherited(array: Labelled) -> Lineage | None:
     """The lineage of the marked array of which this one holds whole stacks, in any order and any chunks."""
-    if (found := rearrangement(array.data, "lineage", lambda mark: mark[2])) is None:
+
+    def chunks_unless_cropped(mark: Any) -> Any:
+        sizes = {dim: sum(own) for dim, own in zip(mark[0], mark[2], strict=True) if dim not in stack_dims(mark[0])}
+        return mark[2] if sizes.items() <= dict(array.sizes).items() else None
+
+    if (found := rearrangement(array.data, "lineage", chunks_unless_cropped)) is None:
         return None
     (dims, lineage, chunks), order, picks = found
     inside = [axis for axis, dim in enumerate(dims) if dim not in stack_dims(dims)]

@@ -1,12 +1,15 @@
 """What earlier versions wrote must open in every later one. Never regenerate these fixtures: add new ones."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 import xarray as xr
 
 import fmdscale as fs
+from fmdscale.io.archive.shard import Shard
 from fmdscale.saving.calibration_file import read_calibration
 
 FORMAT_1 = Path(__file__).parent / "fixtures/format-1"
@@ -38,3 +41,16 @@ def test_weights_give_the_same_pixels():
     frame = EXPECTED["raw"][0, 0, 0, 0]
     clean = fs.denoise(frame, "dncnn", weights=FORMAT_1 / "dncnn.safetensors", device="cpu")
     assert np.std(clean - EXPECTED["dncnn"]) < 0.05 * np.std(frame - EXPECTED["dncnn"])
+
+
+def test_an_archive_grows_without_its_old_stacks_being_read(tmp_path, monkeypatch):
+    archive = shutil.copytree(FORMAT_1 / "archive.zarr", tmp_path / "archive.zarr")
+    old = fs.open_archive(archive, masked=False)
+    added = old.raw.values[0, 0, 0, ::-1]
+    tifffile.imwrite(tmp_path / "later.tif", added, imagej=True, metadata={"axes": "TYX"})
+    with monkeypatch.context() as patch:
+        patch.setattr(Shard, "read_into", None)
+        assert fs.ingest(tmp_path / "later.tif", archive).written == 1
+    grown = fs.open_archive(archive).raw
+    np.testing.assert_array_equal(grown.sel(modality=old.modality, sample=old["sample"]), EXPECTED["raw"])
+    np.testing.assert_array_equal(grown.sel(modality="unknown", sample="later", fov=1), added)

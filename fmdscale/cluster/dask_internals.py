@@ -239,6 +239,9 @@ def rearrangement(array: Any, mark: Mark, chunks_of: Callable[[Any], Any]) -> tu
 
     The tasks of one line of blocks along each axis are run on stand-ins, so nothing is read and no task is parsed.
 
+    Args:
+        chunks_of: Gives that array's chunks from the mark's value, or None to go no further.
+
     Returns:
         The mark's value, that array's axes in this one's order, and for each of its axes the positions that are taken.
     """
@@ -247,8 +250,10 @@ def rearrangement(array: Any, mark: Mark, chunks_of: Callable[[Any], Any]) -> tu
         if not name.startswith(_REARRANGING) or len(array.dask.dependencies.get(name, ())) != 1 or not array.size:
             return None
         between[name], (name,) = layer, array.dask.dependencies[name]
-    value, source = getattr(layer, attribute), TaskSource(HighLevelGraph(between, {key: set() for key in between}))
-    edges = [np.cumsum([0, *sizes]) for sizes in chunks_of(value)]
+    if (chunks := chunks_of(value := getattr(layer, attribute))) is None:
+        return None
+    edges = [np.cumsum([0, *sizes]) for sizes in chunks]
+    source = TaskSource(HighLevelGraph(between, {key: set() for key in between}))
     source.on_demand[name] = layer  # so that its keys count as dependencies
 
     def block(index: Sequence[int]) -> _Positions:

@@ -28,6 +28,7 @@ _PURE |= {"numpy", "scipy", "pandas", "dask", "xarray", "toolz", "cytoolz", "clo
 _ZARR = ("zarr.", "numcodecs.", "xarray.backends.zarr.")
 _READERS: tuple[str, ...] = (
     "xarray.backends.",
+    "fmdscale.io.backend.",
     "scipy.io.",
     "pandas.io.",
     "dask.array.image.",

@@ -1,5 +1,7 @@
 """Mirrored folders and the FMD layout."""
 
+import shutil
+
 import imageio.v3 as iio
 import numpy as np
 import pytest
@@ -9,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fmdscale as fs
-from tests.exports.samples import pixels, screen, visible_files, write_frames, write_movie
+from fmdscale.io.storage.local import LocalPath
+from tests.exports.samples import pixels, read_tczyx, screen, visible_files, write_frames, write_movie
 
 
 @pytest.mark.parametrize("through_archive", [False, True])
@@ -132,3 +135,35 @@ def test_the_fmd_test_set_is_written_as_it_was_read(tmp_path, cli):
 def test_pixels_that_imagej_lacks_are_mirrored_as_ome_tiff(tmp_path):
     fs.save(images := screen().astype("float64") / 7, tmp_path / "out")
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "out/B.ome.tif"), images[1].values, strict=True)
+
+
+def test_a_copied_export_is_kept_and_mended_only_where_nothing_is_at_stake(tmp_path):
+    def export(target, **options):
+        return fs.save(fs.open_archive(tmp_path / "in", masked=False), tmp_path / target, **options)
+
+    frames = write_frames(tmp_path / "in/a", pixels(3, 4, 6, dtype="uint8"))
+    export("out")
+    shutil.copytree(tmp_path / "out", tmp_path / "copy", copy_function=shutil.copy)
+    assert export("copy").written == 0
+    (tmp_path / "copy/a/t8.tif").unlink()  # its block's other files have new times, so they may have been edited
+    with pytest.raises(fs.StoreError, match=r"t9\.tif is not as fmdscale wrote it"):
+        export("copy")
+    assert export("copy", replace=True).written == 1
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "copy/a/t8.tif"), frames[0])
+
+
+def test_an_overwrite_that_dies_while_it_moves_files_in_loses_none_of_them(tmp_path, monkeypatch):
+    out, move, new = tmp_path / "out.ome.zarr", LocalPath.move_to, pixels(2, 5, 6)
+    fs.save(screen(), out)
+
+    def move_and_die(file, target):
+        move(file, target)
+        if target.url == (out / "zarr.json").as_posix():  # a name that the old collection had too
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(LocalPath, "move_to", move_and_die)
+        fs.save(new, out, overwrite=True)
+    assert fs.save(new, out, overwrite=True).written == 0
+    np.testing.assert_array_equal(read_tczyx(out)[:, 0, 0], new)
+    assert {name.partition("/")[0] for name in visible_files(out)} == {"0", "zarr.json"}

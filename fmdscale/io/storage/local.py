@@ -187,7 +187,7 @@ def _walk(root: str) -> Iterator[str]:
             raise error
 
     for folder, _, names in os.walk(root, onerror=fail, followlinks=True):
-        prefix = f"{Path(folder).relative_to(root).as_posix()}/".removeprefix("./")
+        prefix = f"{folder[len(root) :]}/".replace(os.sep, "/").lstrip("/")
         yield from (prefix + name for name in names)
 
 
@@ -270,14 +270,15 @@ def _flush(files: Collection[str]) -> None:
 
 def _flush_names(files: Collection[str]) -> None:
     """A new name is lost in a power cut unless its folder is flushed, and that folder may be new too."""
-    own = set(map(Path, set(map(os.path.dirname, files))))
-    folders = own.union(*(folder.parents for folder in own))
+    folders, paths = set[str](), set(files)
+    while paths := set(map(os.path.dirname, paths)) - folders:
+        folders |= paths
     for folder in folders if sys.platform != "win32" else ():  # Windows cannot open a folder, and journals its names
-        _sync(str(folder), os.fsync)
+        _sync(folder, os.fsync)
     if sys.platform == "darwin":  # where fsync leaves the data in the drive's cache, and one such call empties that
         import fcntl
 
-        _sync(str(max(folders)), lambda descriptor: fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC))
+        _sync(max(folders), lambda descriptor: fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC))
 
 
 def _syncfs(descriptor: int) -> None:

@@ -269,7 +269,8 @@ class ArchiveSink:
         files = list(root.files())
         waiting = {name.removeprefix(f"{STAGING}/") for name in files if name.startswith(f"{STAGING}/")}
         root.remove_all(f"{STAGING}/{name}" for name in waiting - staged)  # of stacks that failed, or of other runs
-        root.flush(files)
+        if run.outcome.written or content != self.seen:
+            root.flush(files)
         if staged or self.clears:
             root.remove_all([ROOT_DOCUMENT])  # first, since a bucket that refuses deletes must keep its old state
             if self.clears:

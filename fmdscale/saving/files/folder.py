@@ -100,7 +100,10 @@ class Folder(FilesSink):
         moves, staged = json.loads(content), self.staging.root.files()
         require_inside([*moves["remove"], *moves["move"]], work / _MOVES)
         (root / UNFINISHED).write([_WARNING], durable=True)
-        root.remove_all(moves["remove"])
+        if moves["remove"]:
+            root.remove_all(moves["remove"])
+            # A repeat must not remove again, since new files may have taken those names.
+            (work / _MOVES).write([json.dumps(moves | {"remove": []}).encode()], durable=True)
         for path in (path for path in moves["move"] if path in staged):
             (self.staging.root / path).move_to(root / path)
         root.flush(moves["move"])
@@ -142,13 +145,15 @@ class Folder(FilesSink):
             if not self._place(run, output, rivals[output], receipts):
                 doubts.append(output)
         for output, found in checksums(run, doubts).items():
-            blocks = (block for own in rivals[output] for r in receipts[own].values() for block in r.metadata)
+            blocks = [block for own in rivals[output] for r in receipts[own].values() for block in r.metadata]
             if all(block.get("checksum", -1) in found for block in blocks):
                 self._stage(output, rivals[output])
             elif not output.failed:
                 files = self.listing.at(path for own in rivals[output] for path in stored[own].paths)
                 held = f"{files[0]} and {plural(len(files) - 1, 'more file')}" if len(files) > 1 else files[0]
-                run.leave(output.field.image.name, f"its source no longer gives the pixels that are in {held}.")
+                is_known = all("checksum" in block for block in blocks)
+                verb = "no longer gives" if is_known else "may no longer give"
+                run.leave(output.field.image.name, f"its source {verb} the pixels that are in {held}.")
         staged = [output for output, site in self.sites.items() if site == self.staging]
         for output, found_receipts in zip(staged, staged_files.receipts([o.id for o in staged]).values(), strict=True):
             self.take_receipts(output, found_receipts)
@@ -276,7 +281,8 @@ class Folder(FilesSink):
             or (own in covered and covered[own].failed and self.sites[covered[own]] == self.site)
             for own, entry in entries.items()
         )
-        root.flush([*listing.files])
+        if run.outcome.written or UNFINISHED in listing.files or entries != ledger.entries:
+            root.flush([*listing.files])
         if UNFINISHED in listing.files or not all(listing.at([path]) for path in self.index_paths()):
             for path, content in self.index_documents([*entries.values()], listing).items():
                 (root / path).write([content], durable=True)
