@@ -1,7 +1,7 @@
 """Denoisers on dim simulated movies and volumes, beside the raw frames and the best Gaussian blur.
 
     python -m benchmarks.movies fmdnet fmdnet:neighbours=0 bm4d [--cases calcium z] [--true-model]
-                                [--held-out] [--bm4d-package] [--vapoursynth PYTHON]
+                                [--scale 2] [--held-out] [--bm4d-package] [--vapoursynth PYTHON]
 
 Our methods are given nothing but the counts. The blur and the peers get the true noise model, and the setting that
 suits each case best. The `bm4d` package takes ten minutes. PYTHON is a Python 3.12 with numpy, vapoursynth==77 and
@@ -105,11 +105,12 @@ def main():
     parser.add_argument("methods", nargs="*", help="each as METHOD or METHOD:OPTION=VALUE")
     parser.add_argument("--cases", nargs="+", default=[""], help="only those whose names hold one of these words")
     parser.add_argument("--true-model", action="store_true", help="give our methods the true noise model")
+    parser.add_argument("--scale", type=int, default=1, help="multiplies the frames' sides")
     parser.add_argument("--held-out", action="store_true", help="compare our methods' held-out and true scores instead")
     parser.add_argument("--bm4d-package", action="store_true")
     parser.add_argument("--vapoursynth", metavar="PYTHON")
     options = parser.parse_args()
-    cases = [make_case(name) for name in CASES if any(word in name for word in options.cases)]
+    cases = [make_case(name, options.scale) for name in CASES if any(word in name for word in options.cases)]
     if options.held_out:
         for text in options.methods:
             show(f"{text}, in dB over the raw frames", list(held_out_rows(text, cases)))

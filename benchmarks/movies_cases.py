@@ -55,8 +55,10 @@ class Case(NamedTuple):
         return (np.asarray(counts, float) - self.detector.offset) / self.detector.gain
 
 
-def make_case(name):
+def make_case(name, scale=1):
+    """``scale`` multiplies the frame's side."""
     sample, axis, length, side, mean, detector, settings = CASES[name]
+    side *= scale
     seed, known = _FIRST_SEED + list(CASES).index(name), {}
     if sample is None:
         samples = np.resize(list(SCENES), length)

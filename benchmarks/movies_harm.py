@@ -187,9 +187,10 @@ def measure(case, denoise):
         return np.mean(values[frames], axis=(1, 2), where=measured[frames], dtype=float)
 
     def gains(before, after):
-        """Of the whole movie and of its worst frame. One without noise, like a counter's in the dark, has none."""
-        before, after = (means((movie - case.truth) ** 2) + 1e-6 for movie in (before, after))
-        return 10 * np.log10(before.sum() / after.sum()), 10 * np.log10(before / after).min()
+        """Of the whole movie and of its worst frame. An error that is negligible, as in a dark frame, counts as none."""
+        before, after = (means((movie - case.truth) ** 2) for movie in (before, after))
+        least = before.mean() / 100
+        return 10 * np.log10(before.sum() / after.sum()), 10 * np.log10((before + least) / (after + least)).min()
 
     result, alone, informed = (
         denoise(case.counts, **options) for options in ({}, {"neighbours": 0}, {"noise": case.noise})
