@@ -187,7 +187,7 @@ def measure(case, denoise):
         return np.mean(values[frames], axis=(1, 2), where=measured[frames], dtype=float)
 
     def gains(before, after):
-        """Of the whole movie and of its worst frame. An error that is negligible, as in a dark frame, counts as none."""
+        """Of the whole movie and of its worst frame. A negligible error, as in a dark frame, counts as none."""
         before, after = (means((movie - case.truth) ** 2) for movie in (before, after))
         least = before.mean() / 100
         return 10 * np.log10(before.sum() / after.sum()), 10 * np.log10((before + least) / (after + least)).min()

@@ -109,6 +109,12 @@ def _running_mean(clip: xr.DataArray, n: int) -> xr.DataArray:
     return average(xr.DataArray(clip.values, dims=CLIP_DIMS), n)
 
 
+def _distinct_captures(raw: Array) -> list[int]:
+    """Holding out pixels would turn a repeated frame into a new one, which a method treats differently."""
+    present = np.flatnonzero(np.isfinite(raw).any(axis=(0, 2, 3))).tolist()
+    return [at for at in present if at == 0 or not np.array_equal(raw[:, at], raw[:, at - 1], equal_nan=True)]
+
+
 def score_movie(
     raw: Array,
     truth: Array | None = None,
@@ -121,17 +127,16 @@ def score_movie(
     """Score one method on a clip in memory, such as the `excerpt` of a stack.
 
     Args:
-        raw: As ``(z, capture, y, x)``. Captures that are all NaN at its end are left out.
+        raw: As ``(z, capture, y, x)``. Captures that are absent, or repeat the one before, are left out.
         truth: It broadcasts against ``raw``. Without one, the method runs twice and is scored on held-out pixels.
         method, noise, options: As for `denoise`. The method may also be one of `BASELINES`.
         dtype: The type that the pixels were stored in, if not that of ``raw``. For uint8 the peak of PSNR and SSIM is
             255, and else it is the range of the raw pixels.
     """
-    present = np.flatnonzero(np.isfinite(raw).any(axis=(0, 2, 3)))
-    if len(present) == 0:
+    if not (captures := _distinct_captures(raw)):
         return MovieScore()
     whole = xr.DataArray(np.where(np.isfinite(raw), raw, np.nan).astype(np.float32), dims=CLIP_DIMS)
-    kept = {"capture": slice(present[-1] + 1)}
+    kept = {"capture": captures}
     # The longer series comes second: the noise is measured along it, and plain averaging runs along it.
     order = (*sorted(SERIES_DIMS, key=whole.isel(kept).sizes.__getitem__), *FRAME_DIMS)
     clip = whole.isel(kept).transpose(*order)
@@ -164,6 +169,8 @@ def stack_scores(
     options: Mapping[str, Any],
 ) -> xr.DataArray:
     """Each stack's `MovieScore` on its `excerpt`, lazily, along ``axis``. A baseline has no ``denoiser``."""
+    if denoiser:
+        estimate_noise(images, estimator)  # lazy: it only refuses a wrong estimator before any task runs
     part, others = excerpt(images.sizes), [] if truth is None else [truth]
     clips = [array.variable.isel(part, missing_dims="ignore") for array in (images, *others)]
     clips = [clip.set_dims([*(dim for dim in SERIES_DIMS if dim not in clip.dims), *clip.dims]) for clip in clips]

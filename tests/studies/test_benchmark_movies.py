@@ -80,6 +80,11 @@ def test_a_short_movie_in_a_ragged_archive_scores_as_it_does_alone(tmp_path):
     assert len(alone) == 2 and together.psnr.tolist() == pytest.approx(alone.psnr.tolist())
 
 
+def test_repeated_frames_change_no_score():
+    raw = MOVIE.raw.values[0, 0, 0, :12]
+    pd.testing.assert_frame_equal(fs.benchmark(raw.repeat(2, axis=0), ["raw"]), fs.benchmark(raw, ["raw"]))
+
+
 def test_a_checkpoint_keeps_movies_scores_for_the_same_settings_alone(tmp_path):
     short, path = MOVIE.isel(capture=slice(6)), tmp_path / "scores.jsonl"
     first = fs.benchmark(short, ["bm3d"], checkpoint=path)
@@ -100,6 +105,7 @@ def test_the_excerpt_of_any_stack_is_small_and_inside_it():
     ("arguments", "message"),
     [
         ({"against": "luck"}, "Unknown truth"),
+        ({"methods": ["bm3d"], "noise": "guess"}, "Unknown noise estimator"),
         ({"against": "reference"}, "has no reference"),
         ({"against": "held-out", "reference": MOVIE.reference}, "of no use"),
         ({"reference": np.zeros((5, 72, 72))}, "5 along capture"),
@@ -107,4 +113,4 @@ def test_the_excerpt_of_any_stack_is_small_and_inside_it():
 )
 def test_a_truth_that_does_not_fit_is_refused(arguments, message):
     with pytest.raises(fs.InputError, match=message):
-        fs.benchmark(MOVIE.raw, ["raw"], **arguments)
+        fs.benchmark(MOVIE.raw, **{"methods": ["raw"]} | arguments)
