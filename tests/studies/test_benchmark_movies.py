@@ -29,8 +29,9 @@ def test_a_movie_is_scored_against_its_reference_beside_raw_frames_and_the_best_
     assert (scores.psnr - scores.psnr["raw"]).values == pytest.approx(expected, abs=0.02)
 
 
-@pytest.mark.parametrize("data", [MOVIE, fs.simulate("mitochondria", planes=40, captures=1, **DIM)])
-def test_held_out_pixels_give_the_true_scores_within_a_decibel(data):
+@pytest.mark.parametrize(("sample", "planes", "captures"), [("calcium", 1, 64), ("mitochondria", 40, 1)])
+def test_held_out_pixels_give_the_true_scores_within_a_decibel(sample, planes, captures):
+    data = fs.simulate(sample, planes=planes, captures=captures, **DIM | {"shape": (96, 96), "photons": 40}).compute()
     true, found = fs.benchmark(data), fs.benchmark(data.raw)
     assert set(true.against) == {"reference"} and set(found.against) == {"held-out"} and "fmdnet" in set(found.method)
     assert found.gain.values == pytest.approx(true.gain.values, abs=1)
