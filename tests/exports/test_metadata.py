@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fmdscale as fs
 from tests.io.sources.builders import write_ndtiff
+from tests.io.sources.test_plates import imagexpress
 
 VERSIONS = ["0.4", "0.5"]
 NAMES = ["DAPI", 'a<b> & "c"']
@@ -141,6 +142,12 @@ def test_a_plate_is_written_as_a_plate_and_can_grow(tmp_path, version):
     fs.save(fs.open_archive(tmp_path / "plate").raw.sel(sample=["B02"]), store, overwrite=True)
     assert not (store / "D").exists()
     assert json.loads((store / "zarr.json").read_text())["attributes"]["ome"]["plate"]["field_count"] == 2
+
+
+def test_a_mirrored_plate_opens_with_the_labels_of_its_source(tmp_path):
+    imagexpress(tmp_path / "plate", random(2, 2, 2, 2, 2, 5, 6))
+    fs.save(raw := fs.open_archive(tmp_path / "plate").raw, tmp_path / "out")
+    xr.testing.assert_equal(fs.open_archive(tmp_path / "out").raw.reset_coords(drop=True), raw.reset_coords(drop=True))
 
 
 def test_a_mirror_keeps_the_vendors_names_also_through_an_archive(tmp_path):

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from fmdscale.errors import InputError
 from fmdscale.io.sources.assembly import Fov, Placed, assemble, source_of
@@ -33,6 +34,18 @@ def _well_in(labels: dict[str, str]) -> str:
     if not int(row):
         raise InputError("{row} counts from 1, for row A, but a file has row 0. Use {sample} in --pattern instead.")
     return well_name(int(row), int(labels["column"]))
+
+
+@lru_cache(maxsize=1024)  # a field of view may have thousands of files
+def _fov_of(pattern: str, folders: str, file: str, known: tuple[tuple[str, str], ...]) -> Fov:
+    labels, names = dict(known), folders.split("/")[:-1] or [file]
+    if (well := _well_in(labels)) or "sample" in labels:
+        names += [well or labels["sample"], labels.get("fov", "")]
+    elif "fov" in labels:
+        names.append(labels["fov"])
+    modality, sample, name = labels_of(names)
+    path = re.sub(r"\{(\w*)[^{}]*\}", lambda field: labels.get(field[1], "*"), pattern)
+    return Fov(labels.get("modality", modality), sample, name, folders + path, well)
 
 
 class Pattern:
@@ -71,16 +84,10 @@ class Pattern:
         return tuple(value for field, value in (self.match(path) or {}).items() if field not in ("z", "capture"))
 
     def _fov(self, top: str, labels: dict[str, str], part: Part) -> Fov:
-        folders, well = top + labels["folders"], _well_in(labels)
-        names = folders.split("/")[:-1] or [part.header.file.name]
-        if well or "sample" in labels:
-            names += [well or labels["sample"], labels.get("fov", "")]
-        elif "fov" in labels:
-            names.append(labels["fov"])
-        modality, sample, name = labels_of(names)
-        known = {field: labels[field] for field in _NAMING_A_FOV if field in labels}
-        path = re.sub(r"\{(\w*)[^{}]*\}", lambda field: known.get(field[1], "*"), self.text)
-        return Fov(labels.get("modality", modality), sample, name, source_of(folders + path, part), well)
+        folders = top + labels["folders"]
+        known = tuple((field, labels[field]) for field in _NAMING_A_FOV if field in labels)
+        fov = _fov_of(self.text, folders, "" if folders else part.header.file.name, known)
+        return fov if (source := source_of(fov.source, part)) == fov.source else fov._replace(source=source)
 
     def _placed(self, top: str, header: Header) -> Iterator[Placed]:
         if (labels := self.match(header.file.path)) is None:

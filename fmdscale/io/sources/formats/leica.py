@@ -53,9 +53,9 @@ def _acquisition(image: Any, axes: str) -> Acquisition:
     outer = [size for axis, size in zip(axes, image.shape, strict=True) if axis not in "YXS"]
     stamps = np.asarray([] if image.timestamps is None else image.timestamps, "M8[ms]")
     times = (stamps - stamps[:1]) / np.timedelta64(1, "s")
-    stage: list[Any] = [position(settings.get(key), "m") for key in ("StagePosX", "StagePosY", "ZPosition")]
+    stage: list[Any] = [position(settings.get(key), "m") for key in ("StagePosX", "StagePosY")]
     if "P" in axes and (mosaic := image.tilescan) is not None:
-        stage[:2] = (along(axes.index("P"), mosaic.tiles[f"pos_{axis}"] * 1e6) for axis in "xy")
+        stage = [along(axes.index("P"), mosaic.tiles[f"pos_{axis}"] * 1e6) for axis in "xy"]
     tables = [channel.get("LUTName", "").lower() for channel in image.xml_element.iterfind("./Data/Image/*/Channels/*")]
     colours = [_TABLE_COLOURS.get(name, "") for name in tables] or [""]
     return Acquisition(

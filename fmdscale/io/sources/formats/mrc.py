@@ -104,6 +104,10 @@ def read(file: SourceFile) -> Contents:
         )
     if math.prod(shape) != count:
         raise ValueError(f"its {count} frames are not {'x'.join(map(str, shape))}, as its header claims")
+    indices = in_written_order(count, shape)
+    if any(names) and not isinstance(acquisition.emission, np.ndarray):
+        emissions = along(0, map(nanometres, [*waves, 0]))[indices[:, axes.index("C")].clip(max=len(waves))]
+        acquisition = acquisition._replace(emission=emissions)
     prepare = deferred(_read_frames, file, start, (height, width), dtype)
     frames = Image(prepare, "QYX", (count, height, width), np.dtype(dtype.name), scale, names, acquisition=acquisition)
-    return arranged(frames, axes, in_written_order(count, shape))
+    return arranged(frames, axes, indices)

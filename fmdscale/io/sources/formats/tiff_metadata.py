@@ -19,6 +19,7 @@ from fmdscale.io.sources.acquisition import (
 )
 from fmdscale.io.sources.formats.units import micrometres, moment, nanometres, number, position, seconds
 from fmdscale.io.sources.image import Scale
+from fmdscale.io.writers.image_info import RECORD_KEY
 
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 _SCREEN_AND_PRINT_DPI = (72, 96, 100, 120, 144, 150, 200, 300, 600)
@@ -96,6 +97,8 @@ def channel_names(tiff: Any) -> tuple[str, ...]:
         return tuple(summary.get("ChNames", ()))
     imagej = tiff.imagej_metadata or {}
     labels, channels = imagej.get("Labels"), imagej.get("channels", 1)
+    if isinstance(labels, str) and str(imagej.get("Info")).startswith(f"{RECORD_KEY} = "):
+        return (labels,)  # fmdscale labels a lone frame with its channel, and other programs with anything
     # ImageJ labels slices. They name the channels if they repeat with them.
     if isinstance(labels, list) and labels == labels[:channels] * (len(labels) // channels):
         names = tuple(label.partition("\n")[0] for label in labels[:channels])
