@@ -13,12 +13,10 @@ from dask.base import tokenize
 
 from fmdscale.cluster.dask_internals import on_demand_array
 from fmdscale.grids import fill_value as fill_value
-from fmdscale.io.narrowing import Chunks, Opened
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import Lineage, Reader, attach, hex_digest
 from fmdscale.lineage import Loader as Loader
 from fmdscale.lineage import Region as Region
-from fmdscale.schema import SERIES_DIMS
 
 
 def absent(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -80,11 +78,6 @@ def read_lazily(sizes: Mapping[str, int], block: Mapping[str, int], lineage: Lin
     # The ids are in the name, or a cluster would serve stale blocks of a store that was rewritten.
     name = f"read-{hex_digest([tokenize(lineage.ids.data), sizes, block, reader.dtype.str, lineage.origin])}"
     loader_of = partial(_block_loader, reader, dims, lineage.ids.dims)
-
-    def in_blocks(cut: Chunks) -> Any:
-        own = name if cut == chunks else f"read-{hex_digest([name, cut])}"
-        images = xr.Variable(dims, on_demand_array(own, cut, reader.dtype, loader_of))
-        attach(images, lineage)
-        return images.data
-
-    return xr.Variable(dims, Opened.of(in_blocks, chunks, [dims.index(dim) for dim in SERIES_DIMS if dim in dims]))
+    images = xr.Variable(dims, on_demand_array(name, chunks, reader.dtype, loader_of))
+    attach(images, lineage)
+    return images
