@@ -50,7 +50,8 @@ def ours(text, true_model=False):
     def denoise(case):
         return fs.denoise(case.counts, method, noise=case.noise if true_model else "auto", **options)
 
-    denoise(make_case("unrelated"))  # loads and compiles
+    for name in ("calcium, jitter", "drift, correlated", "nuclei, z"):  # these load and compile every kernel
+        denoise(make_case(name))
     return timed(denoise)
 
 
