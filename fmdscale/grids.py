@@ -243,7 +243,8 @@ def on_grid(
         return xr.Variable(tuple(sizes), SparseArray(shape, keys, entries, empty))
     dense, own = blank(shape, rows.dtype), [dim for dim in sizes if dim in dims]
     if base is not None:
-        dense[(*map(slice, base.shape), ...)] = base.values
+        corner: Any = (*map(slice, base.shape), ...)
+        dense[corner] = base.values
     if len(rows):
         view = np.moveaxis(dense, [list(sizes).index(dim) for dim in own], range(len(own)))
         index: Any = (*project(cells, dims, own).T, ...)

@@ -87,3 +87,13 @@ def test_no_command_fills_in_a_sparse_grid(always_sparse, tmp_path, cli, monkeyp
     np.testing.assert_array_equal(plain.raw[1], movies[1])
     with pytest.raises(fs.InputError, match="too large to fill in"):
         fs.open_archive(archive).source.to_numpy()
+
+
+def test_long_stacks_on_a_vast_empty_grid_are_refused_at_once(always_sparse, tmp_path, cli, monkeypatch):
+    for i in range(3):
+        noisy_movie(tmp_path / f"in/day{i}/mouse{i}/cell{i + 1}.tif", 4, i)
+    monkeypatch.setattr("fmdscale.schema._BLOCK_FRAMES", 2)
+    monkeypatch.setattr("fmdscale.ops.rereading._MOST_SPARSE_BLOCKS", 50)
+    command = "average", tmp_path / "in", tmp_path / "means.zarr"
+    assert "--select" in cli(*command).error
+    assert "wrote 1 block" in cli(*command, "--select", "modality=day1").err

@@ -51,8 +51,8 @@ def _along_time(images: xr.DataArray) -> xr.Variable:
         return xr.Variable((), True)  # its stacks' lengths would take a pass over all pixels
     lengths = stack_lengths(images)
     lengths = lengths.max("z") if "z" in lengths.dims else lengths
-    is_long = (lengths.values >= _FEWEST_TIME_POINTS) | (lengths.values == 0)
-    return xr.Variable((), True) if is_long.all() else xr.Variable(lengths.dims, is_long)
+    is_long = (lengths >= _FEWEST_TIME_POINTS) | (lengths == 0)
+    return xr.Variable((), True) if is_long.all() else is_long.compute()
 
 
 def _spans(images: xr.DataArray, halos: Mapping[str, int]) -> dict[str, list[Array]]:

@@ -82,7 +82,7 @@ def _taken(array: xr.DataArray, positions: Mapping[str, Any]) -> xr.Variable:
         return take(array, positions).variable
     if not set(positions) & set(array.dims) <= set(lineage.ids.dims):
         return take(array, positions).variable
-    sizes = {str(dim): len(positions[dim]) if dim in positions else size for dim, size in array.sizes.items()}
+    sizes = {str(dim): len(positions[str(dim)]) if dim in positions else size for dim, size in array.sizes.items()}
     block = block_shape(sizes) | {
         dim: array.data.chunksize[array.dims.index(dim)] for dim in SERIES_DIMS if dim in sizes
     }
