@@ -13,9 +13,9 @@ from dask.system import CPU_COUNT
 import fmdscale as fs
 from benchmarks.common import seconds
 from fmdscale.kernels import averaging, clipping, metrics, registration
-from fmdscale.kernels.estimators.blind import measure_noise
 from fmdscale.kernels.estimators.fitting import fit_noise
-from fmdscale.kernels.estimators.subset import sampled_captures, sampled_planes, sampled_rows
+from fmdscale.kernels.estimators.series import measure_noise
+from fmdscale.kernels.estimators.subset import sampled_captures
 from fmdscale.kernels.methods.bm3d import Bm3d
 from fmdscale.kernels.noise import vst
 from fmdscale.kernels.noise.model import WHITE, NoiseModel
@@ -101,8 +101,7 @@ class Input:
 
     @cached_property
     def calibrating(self):
-        picks = np.ix_(sampled_planes(self.stacks.shape[1]), sampled_captures(self.captures), sampled_rows(*self.shape))
-        return on_all_cores(lambda stack: fit_noise([measure_noise(stack[picks], "auto")]), self.stacks)
+        return on_all_cores(lambda stack: fit_noise([measure_noise(stack, "auto")]), self.stacks)
 
     @cached_property
     def means_of_four(self):

@@ -132,18 +132,28 @@ def volume(rng, side, frames):
     return bodies * np.exp(0.4 * grain - rng.uniform(0, 1) * np.linspace(0, 1, frames)[:, None, None])
 
 
+def unrelated(rng, side, frames):
+    """Other parts of one sample, as when positions are saved as time points."""
+    sample = cells(rng, 2 * side)
+    return np.stack([np.rot90(crop(rng, sample, side), rng.integers(4)) for _ in range(frames)])
+
+
+def dim(rng, side, frames):
+    return [drifting, active, active, diffusing, blinking][rng.integers(5)](rng, side, frames)
+
+
 def _pick(rng, pattern):
     files = sorted(data().glob(pattern))
     return files[rng.integers(len(files))]
 
 
-def _crop(rng, images, side):
+def crop(rng, images, side):
     top, left = (rng.integers(max(size - side, 0) + 1) for size in images.shape[-2:])
     return images[..., top : top + side, left : left + side]
 
 
 def photograph(rng, side):
-    return _crop(rng, np.asarray(Image.open(_pick(rng, "bsds/*.jpg")).convert("L"), float), side) + 2
+    return crop(rng, np.asarray(Image.open(_pick(rng, "bsds/*.jpg")).convert("L"), float), side) + 2
 
 
 # Each scene's function, the dimension that its frames lie along, and how many cases it has.
@@ -159,10 +169,13 @@ SCENES = {
     "blinking": (blinking, "capture", 40),
     "diffusing": (diffusing, "capture", 30),
     "active": (active, "capture", 30),
+    "unrelated": (unrelated, "capture", 20),
+    "dim": (dim, "capture", 60),
     "volume": (volume, "z", 20),
     "photograph": (photograph, None, 20),
     "binned": (None, None, 80),
 }
+_LIGHT = {"bright-field": (100, 10_000), "dim": (0.2, 3)}  # mean photons a pixel
 NEED_DATA = ("photograph", "binned")
 
 
@@ -248,7 +261,7 @@ def _binned(rng):
     path = _pick(rng, "fmd-pairs/raw/*.tif" if rng.random() < 0.6 else "fmd/Confocal_BPAE_B/raw/*/*.png")
     factor = rng.integers(1, 5)
     side = min(rng.choice([96, 128, 256]), 480 // factor)
-    pair = _crop(rng, _real_pair(path), side * factor).astype(float)
+    pair = crop(rng, _real_pair(path), side * factor).astype(float)
     counts, truth = pair.reshape(2, side, factor, side, factor).sum(axis=(2, 4))
     levels, squares, weights = truth.ravel(), (counts - truth).ravel() ** 2, None
     for _ in range(4):
@@ -267,7 +280,7 @@ def make_case(name):
     else:
         sizes = (rng.choice([64, 96, 128]), rng.choice([4, 8, 16])) if along else (rng.choice([96, 128, 192, 256]),)
         photons = np.asarray(draw(rng, *map(int, sizes)), float)
-        light = between(rng, 100, 10_000) if scene == "bright-field" else between(rng, 0.5, 1000)
+        light = between(rng, *_LIGHT.get(scene, (0.5, 1000)))
         detector = str(rng.choice(list(DETECTORS), p=_SHARES))
         counts, truth, noise = record(rng, photons * light / photons.mean(), DETECTORS[detector](rng))
     return Case(name, detector, xr.DataArray(counts, dims=(along, "y", "x")[-counts.ndim :]), truth, noise)

@@ -11,14 +11,14 @@ import xarray as xr
 
 from fmdscale.cluster.submission import mark_pooled
 from fmdscale.errors import InputError
-from fmdscale.kernels.estimators.blind import BLIND_ESTIMATORS, measure_noise
+from fmdscale.kernels.estimators.blind import BLIND_ESTIMATORS
 from fmdscale.kernels.estimators.fitting import Calibration, fit_noise
 from fmdscale.kernels.estimators.paired import PAIRED_ESTIMATORS, measure_paired
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.ops.averaging import ground_truth, stack_lengths
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.images import finish, labelled, matched_reference, our_names, require_captures, with_their_names
-from fmdscale.ops.sampling import sample_stacks
+from fmdscale.ops.sampling import measure_stacks, sample_stacks
 from fmdscale.schema import FRAME_DIMS, SERIES_DIMS, SPECTRUM_DIMS, stack_dims
 
 ESTIMATORS = (*BLIND_ESTIMATORS, "cnn", *PAIRED_ESTIMATORS)
@@ -51,13 +51,10 @@ def _blind_evidence(images: xr.DataArray, method: str, pooled: Sequence[str]) ->
             2,
             "The stack estimator",
         )
-    sample = sample_stacks(images, pooled, images.sizes)
-    kernel = (
-        import_module("fmdscale.learned.paper_networks").measure_cnn
-        if method == "cnn"
-        else partial(measure_noise, estimator=method)
-    )
-    return map_frames("measure_noise", kernel, [sample], {}, object, key=method)
+    if method != "cnn":
+        return measure_stacks(images, pooled, method)
+    kernel = import_module("fmdscale.learned.paper_networks").measure_cnn
+    return map_frames("measure_noise", kernel, [sample_stacks(images, pooled, images.sizes)], {}, object, key=method)
 
 
 def _paired_evidence(
@@ -90,9 +87,9 @@ def estimate_noise(
     Args:
         method: ``"stack"`` uses differences between captures of a still scene. ``"single"`` uses
             each frame alone, and ``"foi"`` too but takes the noise as white. ``"auto"`` is
-            ``"stack"`` where it holds, else ``"single"``. ``"cnn"`` is a network, and needs torch.
-            ``"variance"``, ``"cumulant"`` and
-            ``"likelihood"`` take a reference, and the noise as white.
+            ``"stack"`` where it holds, else ``"single"`` on the differences of neighbouring frames.
+            ``"cnn"`` is a network, and needs torch. ``"variance"``, ``"cumulant"`` and ``"likelihood"``
+            take a reference, and the noise as white.
         dim: What to pool over; by default ``z`` and ``capture``, for one model a stack. ``()`` gives
             one a frame, and adding ``sample`` and ``fov`` one for each detector setting.
         reference: The noise-free images. It may be the mean of these very captures.
@@ -101,7 +98,8 @@ def estimate_noise(
     Returns:
         ``a``, ``b``, ``offset``, ``spectrum``, the ``estimator`` used, ``motion`` (by what share
         captures differ more than their noise) and a ``note``. Where the noise cannot be estimated,
-        the numbers are NaN and the note says why.
+        the numbers are NaN and the note says why. Where a stack's gain or offset changes, ``pieces``
+        holds the models of its other parts, as JSON.
     """
     array = labelled(images, axes=axes).drop_vars(list(_FIELDS), errors="ignore")
     if method not in ESTIMATORS:

@@ -1,4 +1,4 @@
-"""Reading a fixed, bounded part of each stack, through tasks of its own where that saves memory."""
+"""Reading stacks in order to measure them, through tasks of their own where that saves memory."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -7,18 +7,33 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fmdscale.kernels.estimators.subset import sampled_captures, sampled_planes, sampled_rows
+from fmdscale.kernels.estimators.changes import POINTS, summarise
+from fmdscale.kernels.estimators.evidence import Evidence
+from fmdscale.kernels.estimators.series import Run, crop_run, measure_noise, measure_series
+from fmdscale.kernels.estimators.subset import RUN, sampled_captures, sampled_planes, sampled_rows, sampled_runs
 from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, blocks_along, map_frames
 from fmdscale.ops.rereading import read_again
-from fmdscale.schema import FRAME_DIMS, SERIES_DIMS
+from fmdscale.schema import FRAME_DIMS, SERIES_DIMS, block_shape
+
+_MOST_BLOCKS = 16
 
 
 def series_labels(images: xr.DataArray, dim: str) -> xr.Variable:
     """What tells frames apart along z or capture: their labels if those are numbers, else their positions."""
     if dim in images.coords and images[dim].dtype.kind in "iuf":
-        return xr.Variable(images[dim].dims, images[dim].values.astype(float))
+        labels = images[dim].values.astype(float)
+        if len(np.unique(labels[np.isfinite(labels)])) == labels.size:
+            return xr.Variable(images[dim].dims, labels)
     return xr.Variable(dim, np.arange(images.sizes[dim], dtype=float)) if dim in images.dims else xr.Variable((), 0.0)
+
+
+def bounded_part(images: xr.DataArray) -> xr.DataArray:
+    """The stacks or, if they have many blocks, only some runs of captures, evenly spread."""
+    if "capture" not in images.dims or len(blocks_along(images, "capture")) <= _MOST_BLOCKS:
+        return images
+    starts = np.linspace(0, images.sizes["capture"] - RUN, _MOST_BLOCKS // 2).astype(int) // RUN * RUN
+    return images.isel(capture=np.add.outer(np.unique(starts), np.arange(RUN)).ravel())
 
 
 def _take(block: Array, axes: tuple[slice | None, ...], picks: Sequence[Array]) -> Array:
@@ -65,3 +80,75 @@ def sample_stacks(
         ),
         list(out),
     )
+
+
+def _measure_whole(stack: Array, axes: tuple[slice | None, ...], estimator: str, labels: Sequence[Array]) -> Evidence:
+    return measure_noise(stack[axes], estimator, labels)
+
+
+def _crop(frames: Array, places: Array, along: str, plane: Array) -> Array:
+    start, run = int(places[0]), np.empty(1, object)
+    run[0] = Run(along, int(plane), range(start, start + len(frames)), partial(_given, crop_run(frames, start)))
+    return run
+
+
+def _given(value: Any) -> Any:
+    return value
+
+
+def _runs_along(frames: xr.Variable, along: str, pooled: Sequence[str]) -> Operand:
+    """Each sampled run, cropped in a task of its own."""
+    runs = sampled_runs(frames.sizes[along], frames.sizes["y"], frames.sizes["x"])
+    places, plane = np.concatenate(runs), xr.Variable((), 0)
+    picks: dict[str, Any] = {along: places}
+    if along == "z" and "capture" in pooled:
+        picks["capture"] = 0
+    elif along == "capture" and "z" in pooled:
+        picks["z"] = sampled_planes(frames.sizes["z"])
+        plane = xr.Variable("z", picks["z"])
+    chunks = {along: tuple(map(len, runs))}
+    operands = [
+        Operand(frames.isel(picks).chunk(chunks | dict.fromkeys(FRAME_DIMS, -1)), (along, *FRAME_DIMS)),
+        Operand(xr.Variable(along, places).chunk(chunks), [along]),
+        Operand(xr.Variable((), along)),
+        Operand(plane),
+    ]
+    out = {along: (1,) * len(runs)}
+    cropped = map_frames("crop_run", _crop, operands, out, object, along=[along], shape=_one_run)
+    return Operand(cropped, [dim for dim in pooled if dim in cropped.dims])
+
+
+def _one_run(*_: Array) -> tuple[int, ...]:
+    return (1,)
+
+
+def _measure_parts(
+    summaries: Array, *runs: Array, axes: tuple[slice | None, ...], estimator: str, labels: Sequence[Array]
+) -> Evidence:
+    return measure_series(summaries[axes], [run for some in runs for run in some.flat], estimator, labels)
+
+
+def measure_stacks(images: xr.DataArray, pooled: Sequence[str], estimator: str) -> xr.Variable:
+    """Each stack's `Evidence`, by an estimator that needs no reference.
+
+    A stack of several blocks is never held whole: each frame leaves a summary, and each sampled run
+    a crop. The result is that of measuring it in one piece.
+    """
+    series = [dim for dim in SERIES_DIMS if dim in pooled and dim in images.dims]
+    labels = [series_labels(images, dim).values if dim in series else np.zeros(1) for dim in SERIES_DIMS]
+    axes = tuple(slice(None) if dim in series else None for dim in SERIES_DIMS)
+    options, key = {"axes": axes, "estimator": estimator, "labels": labels}, (estimator, labels)
+    frames = images.variable
+    if frames.chunks is not None and any(len(blocks_along(frames, dim)) > 1 for dim in FRAME_DIMS):
+        frames = frames.chunk(block_shape(frames.sizes))
+    if not (split := [dim for dim in series if len(blocks_along(frames, dim)) > 1]):
+        whole = [Operand(frames, [*series, *FRAME_DIMS])]
+        return map_frames("measure_noise", partial(_measure_whole, **options), whole, {}, object, key=key)
+    frames, out = read_again(frames, split), {"point": POINTS, "figure": 3}
+    summaries = map_frames("summarise", summarise, [Operand(frames, FRAME_DIMS)], out, float)
+    parts = [Operand(summaries, [*series, *out])]
+    for dim in series:
+        if frames.sizes[dim] > 1:
+            frames = read_again(frames, split)  # a block that two passes shared would wait in memory for the second
+            parts.append(_runs_along(frames, dim, series))
+    return map_frames("measure_noise", partial(_measure_parts, **options), parts, {}, object, key=key)

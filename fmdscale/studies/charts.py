@@ -5,21 +5,19 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from fmdscale.kernels.estimators.blind import measure_noise
 from fmdscale.kernels.estimators.fitting import Calibration, fit_noise
 from fmdscale.kernels.noise.model import neighbour_correlation
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array
 from fmdscale.ops.noise import pooled_dims
-from fmdscale.ops.sampling import sample_stacks
+from fmdscale.ops.sampling import bounded_part, measure_stacks
 
 _BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9730d", "#7a838c"
 
 
 def calibrate(stack: xr.DataArray) -> tuple[Array, Calibration]:
-    """The model that `estimate_noise` gives for one stack, after the curve that it is fitted to."""
-    sample = sample_stacks(stack, pooled_dims(stack, None), dict(zip(map(str, stack.dims), stack.shape, strict=True)))
-    evidence = measure_noise(sample.array.values, "auto")
+    """The model that `estimate_noise` gives for a bounded part of one stack, after the curve that it is fitted to."""
+    evidence = measure_stacks(bounded_part(stack), pooled_dims(stack, None), "auto").values.item()
     return evidence.curve, fit_noise([evidence])
 
 

@@ -26,7 +26,7 @@ def still_stacks(images: xr.DataArray, others: str = "Left out") -> tuple[xr.Dat
     found = found.reset_coords(drop=True).transpose(*counts.dims, ...)
     far = (abs(found["drift"]) > MOST_DRIFT).any([dim for dim in shifts.dims if dim not in counts.dims])
     moving = (found["motion"] > MOVING) | far
-    still = (found["estimator"] == "stack") & ~moving
+    still = (found["estimator"] == "stack") & (found["pieces"] == "") & ~moving
     name_of = stack_namer(counts, tuple(map(str, counts.dims)))
     for stack in map(tuple, np.argwhere(((counts > 0) & ~still).values)):
         reason = "it moves" if moving.values[stack] else found["note"].values[stack] or "it lacks two distinct captures"

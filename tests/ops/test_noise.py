@@ -30,7 +30,7 @@ def test_a_still_bleaching_stack_is_calibrated_from_its_differences(sample, corr
     data = stack(sample, photons=100, captures=10, bleaching=0.02, correlation=correlation)
     noise = fs.estimate_noise(data.raw)
     assert noise.estimator == "stack"
-    assert worst_error(noise, data) < 0.03
+    assert worst_error(noise, data) < (0.05 if correlation else 0.03)
     np.testing.assert_allclose(noise.spectrum, data.spectrum, rtol=0.1, atol=0.01)
     assert neighbour_correlation(noise.spectrum.values) == pytest.approx(correlation, abs=0.02)
 

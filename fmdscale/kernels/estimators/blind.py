@@ -1,15 +1,18 @@
 """Choosing and running an estimator that needs no reference."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from fmdscale.kernels.clipping import clipping_limits
 from fmdscale.kernels.denoise.holes import LEAST_FINITE, fill_holes, has_holes
+from fmdscale.kernels.estimators.curves import fitted_variance
 from fmdscale.kernels.estimators.evidence import Evidence
-from fmdscale.kernels.estimators.fitting import fit_line
+from fmdscale.kernels.estimators.field import field_of
 from fmdscale.kernels.estimators.foi import measure_foi
-from fmdscale.kernels.estimators.single import measure_single
-from fmdscale.kernels.estimators.stack import MOVING, measure_stack, shared_structure
+from fmdscale.kernels.estimators.single import measure_field, observe
+from fmdscale.kernels.estimators.stack import MOVING, SHARED, measure_still, motion, persistence, unexplained
 from fmdscale.kernels.filters import box_mean
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array, Floats, as_floats
@@ -20,7 +23,7 @@ MOVED = "the scene moves"
 _SINGLE_FRAME_PIXELS = 2**20
 
 
-def distinct_frames(captures: Array) -> list[Floats]:
+def distinct_frames(captures: Array | Sequence[Array]) -> list[Floats]:
     """Without absent, blank and repeated frames."""
     kept: list[Floats] = []
     for frame in map(as_floats, captures):
@@ -33,12 +36,6 @@ def distinct_frames(captures: Array) -> list[Floats]:
 def _same(frame: Floats, other: Floats) -> bool:
     rows = len(frame) // 2, slice(None)
     return all(np.array_equal(frame[part], other[part], equal_nan=True) for part in rows)
-
-
-def _variance_ratio(evidence: Evidence, other: Evidence) -> float:
-    level = evidence.curve[evidence.curve[:, 2].argmax(), 0]
-    variances = [fit_line(entry.curve, entry.level_error).variance(level) for entry in (evidence, other)]
-    return float(variances[0] / max(float(variances[1]), 1e-30))
 
 
 def _is_drawn(frame: Floats) -> bool:
@@ -60,41 +57,74 @@ def _with_specks_filled(frame: Floats) -> tuple[Floats, float]:
     return filled, float(holes[~wide].mean()) if not wide.all() else 0.0
 
 
-def measure_noise(stack: Array, estimator: str) -> Evidence:
-    """``stack`` is ``(plane, capture, y, x)``: a bounded sample, as `sampling` picks it."""
-    planes = [[_with_specks_filled(frame) for frame in distinct_frames(captures)] for captures in stack]
-    frames = [frame for plane in planes for frame, _ in plane]
-    if not frames:
-        return Evidence(note="the frames are blank" if np.isfinite(stack).any() else "")
-    if min(stack.shape[-2:]) < BLOCK:
+def measure_runs(runs: Sequence[Sequence[Array]], estimator: str, ends: Sequence[Array] = ()) -> Evidence:
+    """The noise in runs of consecutive frames.
+
+    Args:
+        ends: The same part of the first and last frames, which shows motion too slow for a run.
+    """
+    filled = [[_with_specks_filled(frame) for frame in distinct_frames(run)] for run in runs]
+    distinct = [[frame for frame, _ in run] for run in filled if run]
+    if not distinct:
+        return Evidence(note="the frames are blank" if any(np.isfinite(run).any() for run in runs) else "")
+    if min(distinct[0][0].shape) < BLOCK:
         return Evidence(note="the frames are under 8 pixels wide")
-    if all(map(_is_drawn, frames)):
+    if all(_is_drawn(frame) for run in distinct for frame in run):
         return Evidence(note="no noise to measure")
-    evidence = _measure([[frame for frame, _ in plane] for plane in planes], estimator)
-    measured = 1 - np.mean([filled for plane in planes for _, filled in plane])
+    evidence = _measure(distinct, estimator, [_with_specks_filled(frame)[0] for frame in distinct_frames(ends)])
+    measured = 1 - np.mean([share for run in filled for _, share in run])
     return replace(evidence, curve=evidence.curve / [1, measured, 1])
 
 
-def _measure(planes: list[list[Floats]], estimator: str) -> Evidence:
-    frames = [frame for plane in planes for frame in plane]
-    some = frames[:: -(-len(frames) * frames[0].size // _SINGLE_FRAME_PIXELS)]
+def _some_frames(runs: list[list[Floats]]) -> list[Floats]:
+    frames = [frame for run in runs for frame in run]
+    return frames[:: -(-sum(frame.size for frame in frames) // _SINGLE_FRAME_PIXELS)]
+
+
+def _limits(frames: Sequence[Floats]) -> tuple[float, float]:
+    return clipping_limits(np.concatenate([frame.ravel() for frame in frames]))
+
+
+def _measure_frames(frames: list[Floats]) -> Evidence:
+    runs = [[frame] for frame in frames]
+    field = field_of(runs, _limits(frames))
+    seen = field and observe(field, runs)
+    return measure_field(field, seen) if field and seen else measure_foi(frames)
+
+
+def _measure_series(runs: list[list[Floats]], ends: list[Floats]) -> Evidence:
+    """It has no curve where the differences show no noise, or hide some."""
+    limits = _limits([run[0] for run in runs])
+    field = field_of(runs, limits)
+    if field and (shared := persistence(field)) > SHARED:
+        return Evidence(motion=shared - 1, note=MOVED)
+    if not field or not (seen := observe(field, runs)):
+        return Evidence(note="no noise to measure")
+    evidence = measure_field(field, seen)
+    variance, line = fitted_variance(evidence.curve, field, evidence.level_error, evidence.darkest)
+    moved = motion(field, field_of([ends], limits) if len(ends) > 1 else None, variance, line.a)
+    if moved <= MOVING and (still := measure_still(field, evidence, variance)):
+        return replace(still, motion=moved)
+    moved = max(moved, unexplained(field, variance))
+    return (
+        replace(evidence, motion=moved, note=MOVED)
+        if moved > MOVING
+        else replace(evidence, estimator="stack", motion=moved)
+    )
+
+
+def _measure(runs: list[list[Floats]], estimator: str, ends: list[Floats]) -> Evidence:
     if estimator == "foi":
-        return measure_foi(some)
-    repeated = [plane for plane in planes if len(plane) > 1]
+        return measure_foi(_some_frames(runs))
+    repeated = [run for run in runs if len(run) > 1]
     if estimator == "single" or (estimator == "auto" and not repeated):
-        return measure_single(some)
+        return _measure_frames(_some_frames(runs))
     if not repeated:
         return Evidence(note="fewer than two distinct captures")
-    direct = measure_stack(repeated)
-    motion, single = direct.motion, None
-    if motion <= MOVING and shared_structure(repeated[0]) < 1.5:
-        # The captures have little in common: a blank field, or unrelated scenes.
-        single = measure_single(some)
-        if len(single.curve) and (ratio := _variance_ratio(direct, single)) > 1.5:
-            motion = ratio - 1
-    if motion <= MOVING:
-        return direct
+    series = _measure_series(repeated, ends)
     if estimator == "stack":
-        return Evidence(motion=motion, note=MOVED if motion > MOVING else direct.note)
-    single = single or measure_single(some)
-    return replace(single, motion=motion, note=MOVED if motion > MOVING else single.note)
+        return series if series.estimator == "stack" else Evidence(motion=series.motion, note=series.note)
+    if len(series.curve):
+        return series
+    single = _measure_frames(_some_frames(runs))
+    return replace(single, motion=series.motion, note=MOVED if series.motion > MOVING else single.note)

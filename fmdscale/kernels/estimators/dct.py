@@ -11,6 +11,8 @@ from fmdscale.kernels.types import Array, Floats, as_floats
 
 # Each coefficient's vertical plus horizontal frequency, from 0 to 14.
 RING = np.add.outer(np.arange(BLOCK), np.arange(BLOCK)).ravel()
+RING_SIZES = np.bincount(RING).astype(np.float32)
+_EVEN = np.ones(RING.size, np.float32)
 
 
 class Blocks(NamedTuple):
@@ -18,6 +20,7 @@ class Blocks(NamedTuple):
 
     spectra: Floats  # (blocks, 64)
     usable: Array
+    varies: Array
     low: Array  # share of pixels clipped
     high: Array
 
@@ -61,32 +64,60 @@ def grid_of(frame: Array) -> tuple[int, int]:
     return frame.shape[0] // BLOCK, frame.shape[1] // BLOCK
 
 
+@kernel
 def around(grid: Array) -> Array:
     """The sum over each block's eight neighbours. At the edges the grid is mirrored."""
-    padded = np.pad(grid, 1, mode="reflect")
-    rows = padded[:-2] + padded[1:-1] + padded[2:]
-    return np.asarray(rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:] - grid)
+    height, width = grid.shape
+    sums = -grid
+    for y in range(height):
+        for x in range(width):
+            for row in (abs(y - 1) % height, y, abs(height - 1 - abs(height - 2 - y)) % height):
+                for column in (abs(x - 1) % width, x, abs(width - 1 - abs(width - 2 - x)) % width):
+                    sums[y, x] += grid[row, column]
+    return sums
 
 
-def split_blocks(frame: Floats, limits: tuple[float, float]) -> Blocks:
+def block_spectra(frame: Array) -> Floats:
+    """The 64 coefficients of each whole block, in row order."""
     rows, columns = grid_of(frame)
     whole = frame[: rows * BLOCK, : columns * BLOCK]
     even = np.pad(whole, [(0, 0), (0, BLOCK)]) if columns % 2 else whole
-    spectra = _transform(as_floats(even))[:, :columns].reshape(-1, BLOCK * BLOCK)
-    low, high, differing = _tally(as_floats(whole), *limits)
-    # Constant areas are masks, borders or saturation, and they spill into the blocks beside them.
-    constant = (differing == 0).astype(np.int8)
-    usable = (constant + around(constant)).ravel() == 0
-    if usable.mean() < 0.1:
-        usable = constant.ravel() == 0
+    return _transform(as_floats(even))[:, :columns].reshape(-1, BLOCK * BLOCK)
+
+
+def _masked(spectra: Floats, constant: Array) -> Array:
+    """Constant blocks are masks, borders or saturation, and they spill into the blocks beside them.
+
+    But where the step to those is within their noise, they are only too dim to have caught a photon.
+    """
+    touching = (around(constant.astype(np.float64)) > 0).ravel() & ~(flat := constant.ravel())
+    if not touching.any():
+        return flat
+    steps = (spectra[touching, 0] - np.median(spectra[flat, 0])) / BLOCK
+    if np.mean(steps**2 < np.mean(spectra[touching][:, RING >= 7] ** 2, axis=1)) > 0.8:
+        return np.zeros_like(flat)
+    return np.asarray(flat | touching if np.mean(flat | touching) <= 0.9 else flat)
+
+
+def split_blocks(frame: Floats, limits: tuple[float, float]) -> Blocks:
+    spectra = block_spectra(frame)
+    low, high, differing = _tally(frame, *limits)
     finite = np.isfinite(spectra[:, 0])
     spectra[~finite] = 0
-    return Blocks(spectra, usable & finite, low.ravel() / BLOCK**2, high.ravel() / BLOCK**2)
+    usable = finite & ~_masked(spectra, differing == 0)
+    return Blocks(spectra, usable, differing.ravel() > 0, low.ravel() / BLOCK**2, high.ravel() / BLOCK**2)
 
 
-def band(energies: Array, first: int, last: int) -> Array:
-    """Each block's mean over the coefficients whose ring is from ``first`` to ``last``."""
-    chosen = (first <= RING) & (last >= RING)
-    return np.asarray(
-        np.einsum("bk,k->b", energies, chosen / np.float32(chosen.sum()), dtype=np.float32, casting="same_kind")
-    )
+@kernel
+def _ring_sums(energies: Floats, weights: Floats) -> Floats:
+    sums = np.zeros((len(energies), 2 * BLOCK), np.float32)
+    for block in range(len(energies)):
+        for v in range(BLOCK):
+            for u in range(BLOCK):
+                sums[block, u + v] += energies[block, v * BLOCK + u] * weights[v * BLOCK + u]
+    return sums
+
+
+def ring_sums(energies: Array, weights: Array = _EVEN) -> Floats:
+    """The weighted sum of each ring's coefficients, as ``(ring, block)``."""
+    return np.ascontiguousarray(_ring_sums(as_floats(energies), as_floats(weights))[:, :-1].T)

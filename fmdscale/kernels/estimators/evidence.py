@@ -24,6 +24,8 @@ class Evidence:
     motion: float = np.nan
     note: str = ""
     fitted: NoiseModel | None = None  # in place of a curve, from an estimator that gives the model itself
+    darkest: float = np.inf  # a tenth of the pixels are under it; infinite if unknown
+    pieces: str = ""  # as `Pieces.as_text` gives them; the curve is then the main piece's
 
 
 def _unclip(level: float, variance: float, clipped: float, side: int) -> tuple[float, float]:

@@ -1,17 +1,21 @@
 """From evidence to a noise model: a robust likelihood fit of variance against level."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fmdscale.kernels.estimators.evidence import Evidence
+from fmdscale.kernels.jit import inline, kernel
 from fmdscale.kernels.noise.model import WHITE, NoiseModel, assumed_offset
 from fmdscale.kernels.types import Array
 
 # No detector is linear to better than this, so a huge dark background cannot outvote the signal.
 _MODEL_ERROR = 0.03
 _OUTLIER = 2.5  # standard errors
+_CLEAR_SLOPE = 2.0  # standard errors
+_UNDER_ZERO = 0.5  # times `a`: how far under the level of zero variance read noise can take a tenth of the pixels
 _STARTING_POINTS = 24
 _MOST_POINTS = 4096
 
@@ -35,38 +39,66 @@ class Calibration(NamedTuple):
     pieces: str = ""  # as `Pieces.as_text` gives them, where the gain or offset changes
 
 
-def _misfit(variance: Array, predicted: Array, error: Array) -> Array:
-    return np.asarray((np.log(np.maximum(predicted / variance, 1e-6)) / (_OUTLIER * error)) ** 2)
+@inline
+def _misfit(variance: float, predicted: float, error: float) -> float:
+    return (math.log(max(predicted / variance, 1e-6)) / (_OUTLIER * error)) ** 2
 
 
-def _best_chord(level: Array, variance: Array, error: Array) -> Array:
-    """Of the lines through two points, the one that most others agree with."""
-    picks = np.argsort(level, kind="stable")[np.linspace(0, len(level) - 1, _STARTING_POINTS).astype(int)]
-    first, second = (picks[index] for index in np.triu_indices(len(picks)))
-    run = level[second] - level[first]
-    slope = np.divide(variance[second] - variance[first], run, out=np.zeros_like(run), where=run > 0)
-    lines = variance[first, None] + np.maximum(slope, 0)[:, None] * (level - level[first, None])
-    step = len(level) // _MOST_POINTS + 1
-    loss = np.log1p(_misfit(variance[::step], lines[:, ::step], error[::step])).sum(axis=1)
-    return np.asarray(lines[loss.argmin()])
+@kernel
+def _best_chord(level: Array, variance: Array, error: Array, picks: Array) -> Array:
+    """Of the lines through two of the picked points, the one that most others agree with."""
+    least, best = np.inf, variance.copy()
+    for rank, first in enumerate(picks):
+        for second in picks[rank:]:
+            run = level[second] - level[first]
+            slope = max((variance[second] - variance[first]) / run, 0.0) if run > 0 else 0.0
+            loss = 0.0
+            for i in range(0, len(level), len(level) // _MOST_POINTS + 1):
+                predicted = variance[first] + slope * (level[i] - level[first])
+                loss += math.log1p(_misfit(variance[i], predicted, error[i]))
+                if loss >= least:
+                    break
+            if loss < least:
+                least, best = loss, variance[first] + slope * (level - level[first])
+    return best
 
 
-def fit_line(curve: Array, level_error: float = 0.0) -> Line:
-    """Reweighted least squares, which is maximum likelihood for variances, with outliers played down."""
-    level, variance, samples = curve.T
-    error = np.sqrt(2 / samples + _MODEL_ERROR**2)
-    predicted = _best_chord(level, variance, error)
+@kernel
+def _refine(level: Array, variance: Array, error: Array, predicted: Array) -> tuple[float, float, float, float, Array]:
+    """The slope, the mean level and variance, the slope over its standard error, and how well each point agrees."""
+    agreement = np.empty(len(level))
     for _ in range(8):
-        scale = np.maximum(predicted, variance / 4)
-        weight = 1 / (error * scale) ** 2 / (1 + _misfit(variance, predicted, error))
-        centre, mean = np.average(level, weights=weight), np.average(variance, weights=weight)
+        for i in range(len(level)):
+            agreement[i] = 1 / (1 + _misfit(variance[i], predicted[i], error[i]))
+        weight = agreement / (error * np.maximum(predicted, variance / 4)) ** 2
+        centre, mean = (weight * level).sum() / weight.sum(), (weight * variance).sum() / weight.sum()
         leverage = (weight * (level - centre) ** 2).sum()
         slope = (weight * (level - centre) * variance).sum() / leverage if leverage > 0 else 0.0
         predicted = mean + slope * (level - centre)
-    if slope * np.sqrt(leverage) > 3 and np.ptp(level) > 10 * level_error:
-        return Line(float(slope), float(mean - slope * centre), True)
-    agreement = samples / (1 + _misfit(variance, predicted, error))
-    return Line(0.0, float(np.average(variance, weights=agreement)), False)
+    return slope, centre, mean, slope * math.sqrt(leverage), agreement
+
+
+def steepest_slope(above: Array | float, variance: Array | float) -> Array:
+    """The most that ``a`` can be, given the variance at a level this far above the darkest tenth of the pixels.
+
+    A steeper line would give those pixels less than no variance. It is infinite where the level is within the
+    noise of them, as in dim images.
+    """
+    room = np.maximum(above, 0) ** 2 - 4 * _UNDER_ZERO * np.asarray(variance)
+    return np.where(room > 0, (above - np.sqrt(np.maximum(room, 0))) / (2 * _UNDER_ZERO), np.inf)
+
+
+def fit_line(curve: Array, level_error: float = 0.0, darkest: float = np.inf) -> Line:
+    """Reweighted least squares, which is maximum likelihood for variances, with outliers played down."""
+    level, variance, samples = np.array(curve.T, np.float64, order="C")
+    error = np.sqrt(2 / samples + _MODEL_ERROR**2)
+    ranks = np.unique(np.linspace(0, len(level) - 1, _STARTING_POINTS).astype(np.intp))
+    start = _best_chord(level, variance, error, np.argsort(level, kind="stable")[ranks])
+    slope, centre, mean, significance, agreement = _refine(level, variance, error, start)
+    if significance > _CLEAR_SLOPE and np.ptp(level) > 10 * level_error:
+        slope = min(slope, float(steepest_slope(centre - darkest, mean)))
+        return Line(slope, mean - slope * centre, True)
+    return Line(0.0, float(np.average(variance, weights=samples * agreement)), False)
 
 
 def fit_noise(evidence: Sequence[Evidence], offset: float | None = None) -> Calibration:
@@ -78,11 +110,14 @@ def fit_noise(evidence: Sequence[Evidence], offset: float | None = None) -> Cali
     if not found:
         reason = next((entry.note for entry in evidence if entry.note), "")
         return Calibration(NoiseModel(np.nan, np.nan, np.nan, WHITE * np.nan), "none", np.nan, reason)
-    line = fit_line(np.concatenate([entry.curve for entry in found]), float(np.median([e.level_error for e in found])))
+    level_error, darkest = float(np.median([e.level_error for e in found])), max(e.darkest for e in found)
+    line = fit_line(np.concatenate([entry.curve for entry in found]), level_error, darkest)
     weights = [entry.curve[:, 2].sum() for entry in found]
     spectrum = np.average([entry.spectrum for entry in found], axis=0, weights=weights)
     motions = [entry.motion for entry in found if not np.isnan(entry.motion)]
     estimators = [entry.estimator for entry in found]
     noise = NoiseModel(line.a, line.b, assumed_offset(line.a, line.b) if offset is None else offset, spectrum)
     note = next((entry.note for entry in found if entry.note), "" if line.has_slope else NO_SLOPE)
-    return Calibration(noise, max(sorted(set(estimators)), key=estimators.count), max(motions, default=np.nan), note)
+    estimator = max(sorted(set(estimators)), key=estimators.count)
+    pieces = evidence[0].pieces if len(evidence) == 1 else ""  # a pool is one model, by the user's choice
+    return Calibration(noise, estimator, max(motions, default=np.nan), note, pieces)

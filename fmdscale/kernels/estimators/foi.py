@@ -52,7 +52,7 @@ def _smooth_pixels(frame: Floats, limits: tuple[float, float]) -> list[Array]:
 
 def measure_foi(frames: Sequence[Floats]) -> Evidence:
     """The variance at the finest scale, which is the whole variance only if the noise is white."""
-    limits = clipping_limits(np.stack(frames))
+    limits = clipping_limits(np.concatenate([frame.ravel() for frame in frames]))
     with np.errstate(invalid="ignore", over="ignore"):
         parts = [_smooth_pixels(frame, limits) for frame in frames]
     guide, levels, energies, low, high = (np.concatenate(part) for part in zip(*parts, strict=True))

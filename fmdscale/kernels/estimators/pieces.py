@@ -2,10 +2,14 @@
 
 import json
 from bisect import bisect_right
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from fmdscale.errors import InputError
+from fmdscale.kernels.types import Array
 
 Parameters = tuple[float, float, float]  # a, b and the offset
 
@@ -17,6 +21,13 @@ class Pieces(NamedTuple):
     length: int  # of the whole stack, along that dimension
     starts: tuple[float, ...]  # the label of each piece's first frame, or its position where there are no labels
     models: tuple[Parameters | None, ...]  # None where the stack's own a, b and offset hold
+
+    @classmethod
+    def of_frames(cls, along: str, labels: Array, models: Sequence[Parameters | None]) -> "Pieces":
+        """From each frame's label and model."""
+        frames = sorted(zip(labels.tolist(), models, strict=True), key=itemgetter(0))
+        starts, kept = zip(*(next(piece) for _, piece in groupby(frames, itemgetter(1))), strict=True)
+        return cls(along, len(models), tuple(int(at) if at == int(at) else at for at in starts), kept)
 
     def model_at(self, label: float) -> Parameters | None:
         return self.models[max(bisect_right(self.starts, label) - 1, 0)]

@@ -1,117 +1,125 @@
-"""Noise from repeated captures: their differences hold the noise and none of a still scene."""
-
-from collections.abc import Sequence
-from itertools import pairwise
-from typing import NamedTuple
+"""Noise from repeated captures of a still scene, whose differences are all noise, and the tests of that."""
 
 import numpy as np
 
-from fmdscale.kernels.clipping import clipping_limits
-from fmdscale.kernels.estimators.dct import RING, Blocks, band, split_blocks
+from fmdscale.kernels.estimators.curves import curve_of, fitted_variance, level_error
+from fmdscale.kernels.estimators.dct import RING, ring_sums
 from fmdscale.kernels.estimators.evidence import Evidence, level_curve
-from fmdscale.kernels.estimators.fitting import fit_line
+from fmdscale.kernels.estimators.field import Field, ring_mean
 from fmdscale.kernels.transforms import BLOCK
-from fmdscale.kernels.types import Array, Floats
+from fmdscale.kernels.types import Array
 
 # Over this, captures differ by so much more than their noise that the scene is not still.
 MOVING = 0.1
+SHARED = 1.5  # over this `persistence`, differences hide noise
 
 _QUIET_SHARE = 0.3
 _FEWEST_BLOCKS = 16
+_FEWEST_PHOTONS = 0.5  # a pixel
 _STRUCK = 5  # times the variance: a block that a cosmic ray hit
-_ROUNDS = 3
+_ALIKE = 1.15  # coarse over middle frequencies in the brightest blocks, against all blocks
+_AGREED = 1.3  # coarse noise in all blocks, against the doubting estimate
+_FEWEST_FOR_PROOF = 256  # blocks
+_GAUSSIAN_SCATTER = 0.607  # of the logarithm of a mean of 9 squares over one of 18
+_CERTAIN = 1.3  # an excess over the noise model that no error of the model explains
 
 
-class _Difference(NamedTuple):
-    """Two captures, block by block."""
-
-    guide: Array  # the level in other captures, where there are any
-    levels: Array
-    energies: Array  # (blocks, 64), of the difference
-    structure: Array  # low-frequency energy of the sum, which noise leaves independent of the difference
-    low: Array
-    high: Array
+def _quietest(scores: Array) -> Array:
+    return np.argsort(scores, kind="stable")[: max(int(_QUIET_SHARE * len(scores)), _FEWEST_BLOCKS)]
 
 
-def _subtract(first: Blocks, second: Blocks, plane: Sequence[Blocks] = ()) -> _Difference:
-    usable = first.usable & second.usable
-    x, y = first.spectra[usable], second.spectra[usable]
-    gain = shift = 0.0
-    if len(x):
-        # Bleaching and flicker scale the signal, not the offset: regress on the block means.
-        means = x[:, 0].astype(np.float64), y[:, 0].astype(np.float64)
-        spreads = [np.std(mean) for mean in means]
-        related = len(x) >= _FEWEST_BLOCKS and np.std(means[0] - means[1]) < 0.7 * max(spreads) < 3 * min(spreads)
-        gain = float(spreads[1] / spreads[0]) if related else 1.0
-        shift = float(np.mean(means[1] - gain * means[0])) if len(x) >= _FEWEST_BLOCKS else 0.0
-    weight = np.float32(1 / (1 + gain**2))
-    difference = y - np.float32(gain) * x
-    difference[:, 0] -= shift
-    levels = (y[:, 0] + gain**2 * x[:, 0].astype(np.float64)) * weight / BLOCK
-    structure = band((x + np.float32(gain) * y) ** 2, 1, 3) * weight
-    clipped = ((first.low + second.low)[usable] / 2, (first.high + second.high)[usable] / 2)
-    others = [blocks.levels[usable] for blocks in plane if blocks is not first and blocks is not second]
-    return _Difference(
-        np.mean(others, axis=0) if others else levels, levels, difference**2 * weight, structure, *clipped
-    )
+def persistence(field: Field) -> float:
+    """The slowest change's fine detail over the fastest's, in quiet blocks: 1 if each frame's noise is new.
+
+    It is more where frames share noise, as running means and interpolated planes do.
+    """
+    fast, slow = (ring_mean(rings, 7, 14) for rings in (field.rings, field.slow))
+    quiet = _quietest(ring_mean(field.still, 1, 3) / np.maximum(ring_mean(field.still, 4, 14), 1e-30))
+    return float(np.median(slow[quiet] / np.maximum(fast[quiet], 1e-30)))
 
 
-def _joined(pairs: Sequence[tuple[Blocks, Blocks, Sequence[Blocks]]]) -> _Difference:
-    return _Difference(*map(np.concatenate, zip(*(_subtract(*pair) for pair in pairs), strict=True)))
-
-
-def _curve(difference: _Difference, energies: Array, samples: float) -> Array:
-    return level_curve(difference.guide, difference.levels, energies, samples, difference.low, difference.high)
-
-
-def _motion(near: _Difference, far: _Difference) -> float:
+def motion(near: Field, far: Field | None, variance: Array, gain: float) -> float:
     """By what share captures differ more than noise explains, close in time or far apart.
 
-    Motion hardly reaches the finest scale, nor blocks without structure. The first gives the
-    noise's strength by level, and the second its share at each frequency.
+    Motion hardly reaches the finest scale, nor blocks without structure. The first gives the noise's strength by
+    level, and the second its share at each frequency. Faint spots that move show at coarse scales alone.
+    ``variance`` is the noise model's for each block of ``near``, and ``gain`` its slope.
     """
-    fine = band(near.energies, 7, 14)
-    curve = _curve(near, fine, 36)
+    curve = level_curve(near.levels, near.levels, ring_mean(near.slow, 7, 14), 36, 0 * near.low, 0 * near.high)
     if len(curve) == 0:
         return np.nan
     curve = curve[np.argsort(curve[:, 0], kind="stable")]
-    near_scale, far_scale = (np.interp(pair.levels, curve[:, 0], curve[:, 1]) for pair in (near, far))
-    fine, whole = fine / near_scale, band(near.energies, 1, 14) / near_scale
-    quiet = np.argsort(near.structure / near_scale, kind="stable")[: max(int(_QUIET_SHARE * len(fine)), _FEWEST_BLOCKS)]
-    noise = fine.mean() * whole[quiet].sum() / max(fine[quiet].sum(), 1e-30)
-    distant = (band(far.energies, 1, 14) / far_scale).sum() / max(len(far_scale), 1)
-    chance = 1 / np.sqrt(len(quiet))
-    return max(float(max(whole.mean(), distant) / noise - 1 - chance), 0.0)
+    scale = np.interp(near.levels, curve[:, 0], curve[:, 1])
+    # In a block with a few photons, they are its structure and its noise at once.
+    is_lit = variance >= min(_FEWEST_PHOTONS * gain**2, np.quantile(variance, 0.7))
+    quiet = np.flatnonzero(is_lit)[_quietest((ring_mean(near.still, 1, 3) / scale)[is_lit])]
+    fine = ring_mean(near.slow, 7, 14) / scale
+
+    def excess(field: Field, last_ring: int) -> float:
+        noise = fine.mean() * (ring_mean(near.slow, 1, last_ring) / scale)[quiet].sum() / max(fine[quiet].sum(), 1e-30)
+        energy = ring_mean(field.slow, 1, last_ring) / np.interp(field.levels, curve[:, 0], curve[:, 1])
+        return float(energy.mean() / max(noise, 1e-30) - 1 - 1 / np.sqrt(len(quiet)))
+
+    return max(0.0, excess(near, 3), *(excess(field, 14) for field in (near, far) if field))
 
 
-def shared_structure(frames: Sequence[Floats]) -> float:
-    """The low-frequency energy of two captures' sum over that of their difference: 1 if they share nothing."""
-    first, second = (split_blocks(frame, (-np.inf, np.inf)) for frame in frames[:2])
-    difference = _subtract(first, second)
-    return float(difference.structure.sum() / max(band(difference.energies, 1, 3).sum(), 1e-30))
+def unexplained(field: Field, variance: Array) -> float:
+    """The motion of a scene that changes everywhere alike, which shows only against the noise model's variance."""
+    ratio = float(np.median(ring_mean(field.slow, 1, 14) / variance))
+    return ratio - 1 if ratio > _CERTAIN else 0.0
 
 
-def measure_stack(planes: Sequence[Sequence[Floats]]) -> Evidence:
-    """Each plane has two or more distinct captures, in order; each odd one is next in time to the one before."""
-    limits = clipping_limits(np.stack([frame for plane in planes for frame in plane[:2]]))
-    blocks = [[split_blocks(frame, limits) for frame in plane] for plane in planes]
-    every = _joined([(*pair, plane) for plane in blocks for pair in list(pairwise(plane))[::2]])
-    near, energy = every, band(every.energies, 1, 14)
-    for remaining in reversed(range(_ROUNDS)):
-        curve = _curve(near, energy, RING.size - 1)
+def _is_all_noise(field: Field, variance: Array, spectrum: Array) -> bool:
+    """Whether differences show every sign of noise at coarse scales, which a changing scene cannot do at once.
+
+    They are small beside a still scene, as large from frame to frame as over a run, Gaussian, and in one
+    proportion to the finer scales from dark to bright.
+    """
+    fast, slow, still = (ring_mean(rings, 1, 3) / variance for rings in (field.rings, field.slow, field.still))
+    if len(fast) < _FEWEST_FOR_PROOF or still.mean() < 2 * fast.mean() or slow.mean() > _ALIKE * fast.mean():
+        return False
+    whitened = ring_sums(field.spectra**2, 1 / np.maximum(spectrum, 1e-6)) / variance
+    coarse, middle, fine = (ring_mean(whitened, *rings) for rings in ((1, 3), (4, 6), (7, 9)))
+    parts = np.array_split(np.argsort(field.surroundings, kind="stable"), 4)
+    ratios = np.array([coarse[part].sum() / fine[part].sum() for part in parts])
+    scatter = np.std(np.log((coarse + 1e-9) / (middle + 1e-9))) / _GAUSSIAN_SCATTER
+    return bool(ratios.max() < _ALIKE**2 * ratios.min() and scatter < _ALIKE and np.std(coarse) < 0.6 * coarse.mean())
+
+
+def measure_still(field: Field, doubted: Evidence, variance: Array) -> Evidence | None:
+    """Every block and frequency, which is more precise than ``doubted``. None if some of them may show the scene.
+
+    ``variance`` is each block's by ``doubted``.
+    """
+    energy, kept = ring_mean(field.rings, 1, 14), np.ones(len(variance), bool)
+    for _ in range(2):
+        curve = curve_of(field, energy, 63.0 * kept, variance * doubted.spectrum[0, 0])
         if len(curve) == 0:
-            return Evidence(note="no noise to measure")
-        variance = np.maximum(fit_line(curve).variance(near.levels), curve[:, 1].min())
-        if (usual := energy < _STRUCK * variance).all() or not remaining:
+            return None
+        fitted = fitted_variance(curve, field, doubted.level_error, doubted.darkest)[0]
+        if (kept := energy < _STRUCK * fitted).all():
             break
-        near, energy = _Difference(*(part[usual] for part in near)), energy[usual]
     # Blocks count by their variance, up to that of the scene's middle: the dark ones matter least.
-    weight = 1 / np.maximum(variance, np.mean(variance))
-    spectrum = np.einsum("bk,b->k", near.energies, weight.astype(np.float32)).astype(np.float64)
+    weight = (kept / np.maximum(fitted, fitted.mean())).astype(np.float32)
+    spectrum = np.einsum("bk,bk,b->k", field.spectra, field.spectra, weight).astype(np.float64)
     spectrum[0] = min(spectrum[0], 1.5 * spectrum[RING == 1].max())  # uneven flicker is not noise
     spectrum /= spectrum.mean()
-    curve[:, 1] /= spectrum[1:].mean()
-    level_error = float(np.sqrt(np.median(variance) * spectrum[0] / (2 * RING.size)))
-    level_error /= 4 if min(map(len, planes)) > 2 else 1  # guided levels are means of many blocks
-    motion = _motion(every, _joined([(plane[0], plane[-1], ()) for plane in blocks]))
-    return Evidence("stack", curve, level_error, spectrum.reshape(BLOCK, BLOCK), motion)
+    # Even weight for each frequency makes the most of correlated noise.
+    evenly = (RING > 0) / (spectrum + 0.3)
+    energy = ring_sums(field.spectra**2, evenly).sum(axis=0) / (evenly * spectrum).sum()
+    curve = curve_of(field, energy, (evenly * spectrum).sum() * kept, fitted * spectrum[0])
+    if len(curve) == 0:
+        return None
+
+    # What moves is bright, and shows at coarse scales first. Noise has one spectrum at every level.
+    bright = np.argsort(np.where(kept, field.levels, -np.inf), kind="stable")[-len(kept) // 12 :]
+    whitened = ring_sums(field.spectra[bright] ** 2, 1 / np.maximum(spectrum, 1e-6))
+    is_alike = ring_mean(whitened, 1, 3).sum() < (_ALIKE + 1 / np.sqrt(len(bright))) * ring_mean(whitened, 4, 9).sum()
+    coarse = (RING >= 1) & (RING <= 3)
+    excess = np.median(fitted / variance) * spectrum[coarse].mean() / doubted.spectrum.ravel()[coarse].mean()
+    if not is_alike or (excess > _AGREED and not _is_all_noise(field, fitted, spectrum)):
+        return None
+    if (doubted.spectrum == 1).all() and spectrum[1:].std() < 1.5 * np.sqrt(2 / kept.sum()):
+        curve[:, 1], spectrum = curve[:, 1] * spectrum[1:].mean(), np.ones(RING.size)
+    error = level_error(field, fitted * spectrum[0])
+    return Evidence("stack", curve, error, spectrum.reshape(BLOCK, BLOCK), darkest=doubted.darkest)

@@ -16,6 +16,7 @@ from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, blocks_along, map_frames
 from fmdscale.ops.checking import check_denoised
 from fmdscale.ops.noise import estimate_noise
+from fmdscale.ops.sampling import bounded_part
 from fmdscale.saving.collect import collect
 from fmdscale.schema import FRAME_DIMS, describe_stack
 from fmdscale.studies.report.stacks import Stack, evenly
@@ -42,7 +43,7 @@ class Measured:
 
 def _gathered(stacks: Iterable[Stack], places: Sequence[int]) -> xr.DataArray:
     frames = xr.Variable.concat([stack.frames().variable for stack in stacks], "place")
-    return xr.DataArray(frames, {"place": list(places)})
+    return xr.DataArray(frames, {"place": list(places)} | {dim: range(frames.sizes[dim]) for dim in ("z", "capture")})
 
 
 def _at(texts: Mapping[str, str], place: int) -> str:
@@ -83,7 +84,7 @@ def _measure_alike(stacks: Sequence[Stack], results: Mapping[Stack, Stack]) -> I
     raw = _gathered(stacks, range(len(stacks)))
     most = MOST_CAPTURES if len(blocks_along(raw, "capture")) <= _MOST_BLOCKS else _MOST_BLOCKS
     captures = evenly(range(raw.sizes["capture"]), most)
-    surveyed = survey(raw.isel(z=sampled_planes(raw.sizes["z"]), capture=captures), estimate_noise(raw))
+    surveyed = survey(raw.isel(z=sampled_planes(raw.sizes["z"]), capture=captures), estimate_noise(bounded_part(raw)))
     frames = surveyed.frames.assign_coords(capture=captures)
     found = {
         place: Measured(figures, frames.isel(place=place, drop=True))

@@ -1,0 +1,147 @@
+"""Finding the frames of a stack that were taken at another gain or offset.
+
+More or less light moves a frame along the line of variance against level. Another setting moves it off that line.
+"""
+
+import numpy as np
+
+from fmdscale.kernels.estimators.dct import RING, block_spectra
+from fmdscale.kernels.estimators.subset import sampled_rows
+from fmdscale.kernels.jit import kernel
+from fmdscale.kernels.transforms import BLOCK
+from fmdscale.kernels.types import Array, Floats
+
+POINTS = 6  # of a frame's summary
+UNKNOWN = -1  # the group of a frame that shows no noise
+
+_PIXELS = 2**14
+_FRAMES_AT_ONCE = 64
+_FINE = np.flatnonzero(RING >= 9)
+_FEWEST_BLOCKS = 3
+_POINT_ERROR = 0.05
+_CELLS = 16
+_MOST_JUMPS = 64
+_MOST_GROUPS = 12
+_APART = 0.18  # the relative difference of two lines that makes them two settings
+_SURE = 50  # and the chi-square
+
+
+@kernel
+def _summarise(spectra: Floats, fine: Array, summaries: Array) -> None:
+    count = len(spectra) // len(summaries)
+    levels, energies, bins = np.empty(count), np.empty(count), np.empty(count, np.intp)
+    for frame in range(len(summaries)):
+        kept = 0
+        for block in spectra[frame * count : (frame + 1) * count]:
+            energy = 0.0
+            for k in fine:
+                energy += block[k] * block[k]
+            if 0 < energy < np.inf:
+                levels[kept], energies[kept] = block[0] / BLOCK, energy / len(fine)
+                kept += 1
+        if kept == 0:
+            continue
+        lowest, span = levels[:kept].min(), max(np.ptp(levels[:kept]), 1e-30)
+        for block in range(kept):
+            bins[block] = min(int(POINTS * np.sqrt((levels[block] - lowest) / span)), POINTS - 1)
+        for point in range(POINTS):
+            members = np.flatnonzero(bins[:kept] == point)
+            if len(members) >= _FEWEST_BLOCKS:
+                summaries[frame, point, 0] = np.median(levels[members])
+                summaries[frame, point, 1] = np.median(energies[members])
+                summaries[frame, point, 2] = len(members) * len(fine) * 2 / np.pi
+
+
+def summarise(frames: Array) -> Array:
+    """A coarse curve at the finest scale for each of ``(..., y, x)`` frames, as ``(..., POINTS, 3)``.
+
+    A point is a level, its variance and the samples behind it, which are 0 where there is none. All are NaN for a
+    frame that was never captured.
+    """
+    if frames.ndim != 3:
+        return summarise(frames[None])[0] if frames.ndim == 2 else np.stack([summarise(some) for some in frames])
+    rows = sampled_rows(*frames.shape[1:], _PIXELS, BLOCK)
+    summaries = np.zeros((len(frames), POINTS, 3))
+    for start in range(0, len(frames), _FRAMES_AT_ONCE):
+        some = slice(start, start + _FRAMES_AT_ONCE)
+        if min(frames.shape[1:]) >= BLOCK:
+            bands = frames[some, rows[: len(rows) // BLOCK * BLOCK]]
+            _summarise(block_spectra(bands.reshape(-1, frames.shape[2])), _FINE, summaries[some])
+    for empty in np.flatnonzero(~summaries.any(axis=(1, 2))) if frames.dtype.kind == "f" else ():
+        summaries[empty] = np.nan if np.isnan(frames[empty]).all() else 0
+    return summaries
+
+
+def typical(points: Array) -> tuple[Array, Array]:
+    """The mean level and variance of each frame's points; 0 where it has none."""
+    total = np.maximum(points[..., 2].sum(axis=-1), 1)
+    level, variance = ((points[..., column] * points[..., 2]).sum(axis=-1) / total for column in (0, 1))
+    return level, variance
+
+
+def _moments(points: Array) -> Array:
+    """For each frame, the six sums that fit a line to its points by their relative errors, and their count."""
+    x, y, samples = np.moveaxis(points, -1, 0)
+    x = x - x[samples > 0].mean()
+    weight = samples / (2 + samples * _POINT_ERROR**2) / np.where(samples > 0, y, 1) ** 2
+    terms = [weight * term for term in (1, x, y, x * x, x * y, y * y)]
+    return np.stack([term.sum(axis=-1) for term in (*terms, samples > 0)], axis=-1)
+
+
+def _misfit(moments: Array) -> Array:
+    """The chi-square of the best line that does not fall."""
+    weight, x, y, xx, xy, yy, _ = np.moveaxis(moments, -1, 0)
+    leverage, rise = xx - x * x / weight, np.maximum(xy - x * y / weight, 0)
+    return np.asarray(yy - y * y / weight - rise**2 / np.maximum(leverage, 1e-9 * xx + 1e-300))
+
+
+def _distance(first: Array, second: Array) -> Array:
+    """How badly one line serves both of these sets of points. Over 1, they need a line each."""
+    apart = _misfit(first) + _misfit(second)
+    # Where the scene reaches the finest scale, the points stray from their own lines too.
+    scatter = np.maximum(apart / np.maximum(first[..., 6] + second[..., 6] - 4, 1), 1)
+    excess = (_misfit(first + second) - apart) / scatter
+    return np.asarray(np.minimum(excess * (1 / first[..., 5] + 1 / second[..., 5]) / _APART**2, excess / _SURE))
+
+
+def _segment_starts(points: Array) -> Array:
+    """At each clear jump in level or variance, and at the largest in each part of the stack, for slow changes."""
+    level, variance = typical(points)
+    jumps = np.maximum(abs(np.diff(np.log(variance))) / 0.15, 2 * abs(np.diff(level)) / np.sqrt(variance[1:]))
+    largest = np.argsort(-jumps, kind="stable")[:_MOST_JUMPS]
+    cells = np.array_split(np.arange(len(jumps)), min(_CELLS, len(jumps)))
+    ends = [*largest[jumps[largest] > 1], *(cell[jumps[cell].argmax()] for cell in cells)]
+    return np.unique([0, *np.add(ends, 1)])
+
+
+def _is_one_setting(segments: Array) -> bool:
+    """A quick test, of each segment against the largest, and of all before each boundary against all after it."""
+    before, largest = np.cumsum(segments, axis=0), segments[segments[:, 5].argmax()]
+    return not (
+        (_distance(segments, largest) > 1).any() or (_distance(before[:-1], before[-1] - before[:-1]) > 1).any()
+    )
+
+
+def _gather(segments: Array) -> Array:
+    """A group for each segment, by joining the nearest two groups for as long as one line serves them."""
+    labels, groups = np.arange(len(segments)), segments.copy()
+    while len(left := np.unique(labels)) > 1:
+        distances = _distance(groups[left, None], groups[left]) + np.diag(np.full(len(left), np.inf))
+        if distances.min() > 1 and len(left) <= _MOST_GROUPS:
+            break
+        first, second = left[list(np.unravel_index(distances.argmin(), distances.shape))]
+        groups[first] += groups[second]
+        labels[labels == second] = first
+    return np.asarray(np.unique(labels, return_inverse=True)[1])
+
+
+def group_frames(points: Array) -> Array:
+    """From ``(frame, point, 3)`` summaries, a number for each frame, which is the same for those on one line."""
+    known = points[..., 2].any(axis=1)
+    groups = np.where(known, 0, UNKNOWN)
+    if known.sum() > 1:
+        starts = _segment_starts(points[known])
+        segments = np.add.reduceat(_moments(points[known]), starts)
+        if not _is_one_setting(segments):
+            groups[known] = np.repeat(_gather(segments), np.diff(starts, append=known.sum()))
+    return groups

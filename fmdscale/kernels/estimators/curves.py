@@ -1,0 +1,93 @@
+"""Variance against level, measured at the frequencies that the scene does not reach.
+
+A scene fades with frequency. So a block counts in a band only if the band below shows little but noise there,
+which says nothing about the noise in the band itself.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from fmdscale.kernels.estimators.dct import ring_sums
+from fmdscale.kernels.estimators.evidence import level_curve
+from fmdscale.kernels.estimators.field import Field, ring_mean
+from fmdscale.kernels.estimators.fitting import Line, fit_line, steepest_slope
+from fmdscale.kernels.types import Array
+
+_BANDS = ((1, 3), (4, 6), (7, 9), (10, 14))
+_CLEAN_BAND = 1.6  # times the energy of quiet blocks
+_FLAT = 12  # times the variance of a block's level
+_FEWEST_ALIKE = 256
+_USUAL = 0.65  # a little over the median of that ratio in a flat field
+
+
+def level_error(field: Field, variance: Array) -> float:
+    """How far noise of this variance alone scatters the points of a curve along the levels."""
+    return float(np.sqrt(np.mean(variance / field.pixels))) / 3
+
+
+def fitted_variance(curve: Array, field: Field, error: float, darkest: float) -> tuple[Array, Line]:
+    """Each block's variance, by the line through this curve."""
+    line = fit_line(curve, error, darkest)
+    return np.maximum(line.variance(field.levels), curve[:, 1].min() / 2), line
+
+
+def curve_of(field: Field, energies: Array, samples: Array, variance: Array) -> Array:
+    """Group the blocks by level. ``variance`` is each one's at the coarsest scale.
+
+    The noise in a block's own level would bend the curve. So blocks are grouped by their neighbours' level, and by
+    their own only as far as it differs by more than noise.
+    """
+    apart = field.levels - field.surroundings
+    squares = apart**2 * field.pixels / variance
+    trust = np.ones(len(apart))
+    for alike in np.array_split(np.argsort(field.surroundings, kind="stable"), min(len(apart) // _FEWEST_ALIKE + 1, 6)):
+        trust[alike] = np.where(squares[alike] < _FLAT, 1 - _USUAL / max(np.median(squares[alike]), _USUAL), 1)
+    kept = samples > 0
+    parts = field.surroundings + trust * apart, field.levels, energies, samples, field.low, field.high
+    return level_curve(*(part[kept] for part in parts))
+
+
+def _possible(curve: Array, darkest: float) -> Array:
+    """Without the points that lie over the steepest line that the darker ones allow."""
+    curve = curve[np.argsort(curve[:, 0], kind="stable")]
+    level, variance, samples = curve.T
+    above = np.maximum(level - darkest, 1e-30)
+    slopes = np.minimum.accumulate(steepest_slope(above, variance * (1.15 + 3 * np.sqrt(2 / samples))))
+    return np.asarray(curve[variance <= slopes * above])
+
+
+def finest_curve(field: Field, darkest: float) -> Array:
+    """The variance at the finest scale, whatever the noise's spectrum. A tenth of the pixels are under ``darkest``."""
+    fine, below = ring_mean(field.rings, 9, 14), ring_mean(field.rings, 5, 8)
+    samples, usual = np.full(len(fine), 21.0), np.full(len(fine), np.median(below))
+    curve = _possible(curve_of(field, fine, samples, usual), darkest)
+    if len(curve) == 0:
+        return curve
+    variance = fitted_variance(curve, field, level_error(field, usual), darkest)[0]
+    for _ in range(2):
+        quiet = np.quantile(below / variance, 0.25) * variance
+        if len(cleaner := _possible(curve_of(field, fine, samples * (below <= 2.2 * quiet), 1.25 * quiet), darkest)):
+            curve, variance = cleaner, fitted_variance(cleaner, field, level_error(field, quiet), darkest)[0]
+    return curve
+
+
+def whole_curve(field: Field, darkest: float, variance: Array, noise: Array, quiet: Array, weights: Array) -> Array:
+    """The variance over all frequencies.
+
+    Args:
+        variance: Each block's, as known so far.
+        noise: The noise's spectrum, over ``variance``.
+        quiet: The spectrum of quiet blocks, over ``variance``: noise, and what is left of the scene.
+        weights: How far each coefficient is trusted.
+    """
+    energies = field.spectra**2
+    rings, expected = ring_sums(energies, weights), ring_sums(noise[None] / noise.mean(), weights)
+    whitened = ring_sums(energies, 1 / np.maximum(quiet, 0.1 * noise.mean()))
+    usual = ring_sums(quiet[None], 1 / np.maximum(quiet, 0.1 * noise.mean()))
+    total, samples = np.zeros(len(variance)), np.zeros(len(variance))
+    for below, (first, last) in pairwise(_BANDS):
+        is_clean = ring_mean(whitened, *below) < _CLEAN_BAND * variance * ring_mean(usual, *below)
+        total += is_clean * rings[first : last + 1].sum(axis=0)
+        samples += is_clean * expected[first : last + 1].sum()
+    return _possible(curve_of(field, total / np.maximum(samples, 1e-30), samples, variance * noise[0]), darkest)
