@@ -1,21 +1,26 @@
 """Collaborative filtering of space-time blocks, after BM4D (Maggioni, Katkovnik, Egiazarian and Foi 2013).
 
-The paper shrinks groups of cubes in one 4-D transform. Here the time axis is shrunk first (`shrink_along_time`), and
-BM3D's two stages then remove the noise that is left in each block.
+The paper shrinks groups of cubes in one 4-D transform. Here each block is first shrunk along time, and BM3D's two
+stages then remove the noise that is left in it.
 """
 
 from dataclasses import dataclass
 
 from fmdscale.kernels.denoise.base import Context, ContextDenoiser
-from fmdscale.kernels.methods import bm4d_time
 from fmdscale.kernels.methods.bm3d import Bm3d, Profile, filter_twice
+from fmdscale.kernels.methods.bm4d_details import as_blocks, excess_energies, shrink_details
+from fmdscale.kernels.methods.bm4d_gains import REACH, gains_of, pooling_for
 from fmdscale.kernels.types import Floats
 
-# A wider or a second search gains under 0.05 dB here. The caution is for noise that passed for change.
-_PROFILES = {
-    "default": Profile(9, None, sparse=False, caution=1.45),
-    "fast": Profile(7, None, sparse=True, caution=1.45),
-}
+_CAUTION = 1.6  # for the noise that passed for change
+# A wider or a second search gains under 0.05 dB here.
+_PROFILES = {"default": Profile(10, None, False, _CAUTION), "fast": Profile(7, None, True, _CAUTION)}
+
+
+def shrink_along_time(tile: Floats, context: Context) -> tuple[Floats, Floats]:
+    """Average each block over as much of its context as shows the same scene. See `shrink_details` for the result."""
+    blocks, pooling = as_blocks(tile, context), pooling_for(context.noise.spectrum.astype(float).tobytes())
+    return shrink_details(blocks, gains_of(excess_energies(blocks, pooling)))
 
 
 @dataclass(frozen=True)
@@ -25,19 +30,20 @@ class _WithNeighbours(ContextDenoiser):
     multiple = Bm3d.multiple
     largest_tile = 1024
     spot_threshold = 2.25
+    brightness_threshold = 2.0
 
     @property
     def reach(self) -> int:
-        return bm4d_time.REACH + self.profile.reach
+        return REACH + self.profile.reach
 
     def denoise(self, tile: Floats, prepared: Context) -> Floats:
-        averaged, variances = bm4d_time.shrink_along_time(tile, prepared)
+        averaged, variances = shrink_along_time(tile, prepared)
         return filter_twice(averaged, prepared.noise.spectrum, self.profile, variances)
 
 
 @dataclass(frozen=True)
 class Bm4d(Bm3d):
-    """BM3D for movies and z-stacks. A frame without neighbours gets BM3D itself."""
+    """For movies and z-stacks. A frame without neighbours gets BM3D."""
 
     @property
     def with_context(self) -> ContextDenoiser:
