@@ -63,24 +63,27 @@ def test_matches_are_nearly_those_of_an_exhaustive_search():
     assert np.mean(found) > 0.97
 
 
+@pytest.mark.parametrize("grid", [(1, 1), (11, 19)], ids=["even noise", "noise by block"])
 @pytest.mark.parametrize("wiener", [False, True])
-def test_collaborative_filtering_is_a_shrinkage_of_3d_transforms(wiener):
-    variance = RNG.uniform(0.3, 2, (8, 8)).astype(np.float32)
+def test_collaborative_filtering_is_a_shrinkage_of_3d_transforms(wiener, grid):
+    variances = np.random.default_rng(3).uniform(0.3, 2, (*grid, 8, 8)).astype(np.float32)
     strengths = np.array([2, 1] if wiener else [12, 7], np.float32)
     matches, basis = match_blocks(NOISY, 9, 16), DCT if wiener else haar(8)
     ys, xs = corners(matches, 9)
+    variance = np.broadcast_to(variances, (11, 19, 8, 8))[(ys + 2) // 4, (xs + 2) // 4].mean(axis=1, keepdims=True)
 
     def spectra(image):
         return np.einsum(
             "gn,vy,ux,bnyx->bgvu", haar(16), basis, basis, sliding_window_view(image, (8, 8))[ys, xs], optimize=True
         )
 
-    level = np.array([strengths[0], *[strengths[1]] * 15])[:, None, None] * variance.T
+    level = np.array([strengths[0], *[strengths[1]] * 15])[:, None, None] * variance.swapaxes(2, 3)
     gains = spectra(CLEAN) ** 2 / (spectra(CLEAN) ** 2 + level) if wiener else 1.0 * (spectra(NOISY) ** 2 > level)
     gains[:, 0, 0, 0] = 1
     blocks = np.einsum("gn,vy,ux,bgvu->bnyx", haar(16), basis, basis, gains * spectra(NOISY), optimize=True)
-    weights = (gains**2 * variance.T).sum(axis=(1, 2, 3), keepdims=True) ** -0.5 * np.outer(*[np.kaiser(8, 2)] * 2)
-    ours = filter_groups(NOISY, CLEAN, matches, 9, variance[None], strengths, wiener, False)
+    left = (gains**2 * variance.swapaxes(2, 3)).sum(axis=(1, 2, 3), keepdims=True)
+    weights = left**-0.5 * np.outer(*[np.kaiser(8, 2)] * 2)
+    ours = filter_groups(NOISY, CLEAN, matches, 9, variances.reshape(-1, 8, 8), strengths, wiener, False)
     np.testing.assert_allclose(ours, aggregate(NOISY.shape, ys, xs, blocks, weights), atol=2e-3)
 
 

@@ -12,9 +12,9 @@ from fmdscale.kernels.methods.bm4d_details import as_blocks, excess_energies, sh
 from fmdscale.kernels.methods.bm4d_gains import REACH, gains_of, pooling_for
 from fmdscale.kernels.types import Floats
 
-_CAUTION = 1.6  # for the noise that passed for change
-# A wider or a second search gains under 0.05 dB here.
-_PROFILES = {"default": Profile(10, None, False, _CAUTION), "fast": Profile(7, None, True, _CAUTION)}
+_CAUTION = 1.75  # for the noise that passed for change
+# A second search gains nothing here.
+_PROFILES = {"default": Profile(16, None, False, _CAUTION), "fast": Profile(7, None, True, _CAUTION)}
 
 
 def shrink_along_time(tile: Floats, context: Context) -> tuple[Floats, Floats]:

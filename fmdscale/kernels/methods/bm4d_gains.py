@@ -5,7 +5,9 @@ of its noise. It is 0 unless some evidence passes its threshold:
 
 - the detail's energy in the block and those that overlap it;
 - its energy over some 50 pixels, which shows a change that is faint but widespread;
-- the energy of its sides, and the change in the next longer span. These only hint that the detail changes too.
+- the energy of its sides, and the change in the next longer span. These only hint that the detail changes too;
+- the share of the blocks around whose mean differs from that in the adjacent frames. Where most do, the neighbours show
+  another scene, and every detail is kept: the block is then that of the frame alone.
 """
 
 from functools import lru_cache
@@ -29,6 +31,7 @@ REACH = BLOCK + STEP * (len(_NEAR) // 2 + len(_WIDE) // 2 * _WIDE_STEP)
 _NEAR_SLOPE, _WIDE_SLOPE, _SIDES_SLOPE, _OUTER_SLOPE = 7.5, 0.8, 0.2, 0.015
 _MOST_HINTED = 1.2
 _OUTER_RELIEF = 4.0  # where the next longer span changes, the near threshold is divided by up to this plus 1
+_UNLIKE_THRESHOLD, _UNLIKE_SLOPE = 2.8, 8.0  # for the wide energy in the first band of the first detail
 _LEAST_SPECTRUM = 1e-4
 
 
@@ -46,11 +49,12 @@ def _thresholds() -> Floats:
     than fast, and the noise that a mistake lets through is less.
     """
     freedom = 1 / (_band_weights() ** 2).sum(axis=0)
-    by_band = np.array([10.6 / freedom**0.25, 8.4 / freedom, 3.1 / freedom**0.25])
+    by_band = np.array([10.6 / freedom**0.25, 4.2 / freedom, 4 / freedom**0.25])
     return as_floats(0.65 ** np.array([*range(LEVELS), 1])[:, None, None] * by_band)
 
 
 _THRESHOLDS = _thresholds()
+_MOST_WIDE = _THRESHOLDS[:, 0] / 2  # what one block may add, so that a bright event does not pass for a wide one
 
 
 @lru_cache(maxsize=64)
@@ -99,6 +103,7 @@ def _smooth_blocks(values: Floats, taps: Floats, step: int) -> Floats:
 def _weigh_evidence(near: Floats, wide: Floats, sides: Floats, thresholds: Floats) -> Floats:
     """The gains, which are written over ``near``."""
     for block in range(0, near.size, DETAILS * LANES):
+        unlike = _UNLIKE_SLOPE * max(wide.flat[block] - _UNLIKE_THRESHOLD, 0)
         for level in range(DETAILS - 1, -1, -1):
             if level >= LEVELS - 1:  # the second axis and the longest span have no span around them
                 outer = splat(0)
@@ -108,12 +113,15 @@ def _weigh_evidence(near: Floats, wide: Floats, sides: Floats, thresholds: Float
             change = minimum(hinted + _OUTER_SLOPE * outer, _MOST_HINTED)
             change += _NEAR_SLOPE * maximum(load(near, at) - near_limit, 0)
             change += _WIDE_SLOPE * maximum(load(wide, at) - load(thresholds, limits + LANES), 0)
-            store(near, at, change / (1 + change))
             outer = change
+            if level < LEVELS:
+                change = maximum(change, unlike)
+            store(near, at, change / (1 + change))
     return near
 
 
 def gains_of(excess: Floats) -> Floats:
     """From `excess_energies` to the gains that `shrink_details` takes."""
     near, sides = (_smooth_blocks(energies, _NEAR, 1) for energies in excess)
-    return _weigh_evidence(near, _smooth_blocks(near, _WIDE, _WIDE_STEP), sides, _THRESHOLDS)
+    wide = _smooth_blocks(np.minimum(near, _MOST_WIDE), _WIDE, _WIDE_STEP)
+    return _weigh_evidence(near, wide, sides, _THRESHOLDS)
