@@ -105,7 +105,7 @@ def test_gains_follow_the_evidence_near_wide_and_in_the_longer_span():
     excess = (np.random.default_rng(2).chisquare(1, (2, *GRID, 6, 16)) * np.linspace(1, 7, 11)[:, None, None]) - 1
     near, sides = (smooth(energies, [0.21, 0.58, 0.21]) for energies in excess)
     near_limit, wide_limit, sides_limit = bm4d_gains._THRESHOLDS.swapaxes(0, 1)
-    wide = smooth(np.minimum(near, near_limit / 2), np.kron([0.12, 0.24, 0.28, 0.24, 0.12], [1, 0, 0])[:-2])
+    wide = smooth(np.minimum(near, 0.4 * near_limit), np.kron([0.12, 0.24, 0.28, 0.24, 0.12], [1, 0, 0])[:-2])
     change = np.zeros_like(near)
     for level in range(5, -1, -1):
         at, outer = np.s_[..., level, :], change[..., level + 1, :] if level < 4 else 0
@@ -120,7 +120,9 @@ def test_gains_follow_the_evidence_near_wide_and_in_the_longer_span():
 
 def recorded(photons, detector=CAMERA, dims=("capture", "y", "x"), **known):
     rng = np.random.default_rng(3)
-    counts = np.reshape([detector.capture(frame, rng) for frame in photons.reshape(-1, *photons.shape[-2:])], photons.shape)
+    counts = np.reshape(
+        [detector.capture(frame, rng) for frame in photons.reshape(-1, *photons.shape[-2:])], photons.shape
+    )
     return Case("", xr.DataArray(counts, dims=dims), photons.astype(float), detector, **known)
 
 
@@ -142,7 +144,7 @@ def test_calcium_traces_get_cleaner_and_keep_their_size():
     recording = Recording("calcium", (64, 64), 2)
     case = recorded(recording.movie(96, 1.5), PMT, cells=recording.cells)
     ours = figures(case)
-    assert ours["trace correlation"] > measure(case, case.counts)["trace correlation"] + 0.015
+    assert 1 - ours["trace correlation"] < (1 - measure(case, case.counts)["trace correlation"]) / 2
     assert ours["transient size"] > 0.92 and ours["cell brightness"] == pytest.approx(1, abs=0.03)
 
 

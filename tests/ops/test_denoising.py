@@ -82,7 +82,7 @@ def test_a_noise_model_is_matched_by_label_and_must_cover_the_images():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"method": "bm4d"}, "Unknown method 'bm4d'.*bm3d"),
+        ({"method": "bm5d"}, "Unknown method 'bm5d'.*bm3d"),
         ({"noise": "guess"}, "Unknown noise estimator"),
         ({"noise": (1,)}, "a pair"),
         ({"noise": (-1, 1)}, "negative variance"),

@@ -13,8 +13,8 @@ from fmdscale.kernels.methods.bm4d_gains import REACH, gains_of, pooling_for
 from fmdscale.kernels.types import Floats
 
 _CAUTION = 1.75  # for the noise that passed for change
-# A second search gains nothing here.
-_PROFILES = {"default": Profile(16, None, False, _CAUTION), "fast": Profile(7, None, True, _CAUTION)}
+# A second search gains nothing here. Radii of 15 and 16 lose matches, since rows then fall in step with the buckets.
+_PROFILES = {"default": Profile(17, None, False, _CAUTION), "fast": Profile(7, None, True, _CAUTION)}
 
 
 def shrink_along_time(tile: Floats, context: Context) -> tuple[Floats, Floats]:

@@ -45,16 +45,16 @@ def _band_weights() -> Array:
 def _thresholds() -> Floats:
     """As ``(detail, near or wide or sides, band)``.
 
-    They fall with the number of coefficients in a band. They also fall with the span, since slow change is commoner
-    than fast, and the noise that a mistake lets through is less.
+    They fall with the number of coefficients in a band. The local ones also fall with the span, since slow change is
+    commoner than fast, and a mistake lets less noise through.
     """
-    freedom = 1 / (_band_weights() ** 2).sum(axis=0)
-    by_band = np.array([10.6 / freedom**0.25, 4.2 / freedom, 4 / freedom**0.25])
-    return as_floats(0.65 ** np.array([*range(LEVELS), 1])[:, None, None] * by_band)
+    coefficients = 1 / (_band_weights() ** 2).sum(axis=0)
+    local = 0.65 ** np.array([*range(LEVELS), 1])[:, None] / coefficients**0.25
+    return as_floats(np.stack(np.broadcast_arrays(10.6 * local, 0.8 / coefficients**0.5, 4 * local), axis=1))
 
 
 _THRESHOLDS = _thresholds()
-_MOST_WIDE = _THRESHOLDS[:, 0] / 2  # what one block may add, so that a bright event does not pass for a wide one
+_MOST_WIDE = 0.4 * _THRESHOLDS[:, 0]  # from one block, so that a bright event does not pass for a wide one
 
 
 @lru_cache(maxsize=64)
