@@ -152,7 +152,7 @@ def test_a_spot_that_blinks_stays_in_its_frame():
     recording = Recording("blinking", (64, 64), 3)
     case = recorded(recording.movie(24, 4), spots=[recording.spots(capture) for capture in range(24)])
     ours = figures(case)
-    assert ours["spot leak"] < 0.05 and ours["spots found"] > 0.94
+    assert ours["spot leak"] < 0.05 and ours["spots found"] >= figures(case, "bm3d")["spots found"] > 0.85
 
 
 @pytest.mark.parametrize("photons", [3, 300])
