@@ -149,10 +149,10 @@ def test_calcium_traces_get_cleaner_and_keep_their_size():
 
 
 def test_a_spot_that_blinks_stays_in_its_frame():
-    recording = Recording("blinking", (64, 64), 3)
-    case = recorded(recording.movie(24, 4), spots=[recording.spots(capture) for capture in range(24)])
+    recording = Recording("blinking", (96, 96), 3)
+    case = recorded(recording.movie(32, 4), spots=[recording.spots(capture) for capture in range(32)])
     ours = figures(case)
-    assert ours["spot leak"] < 0.05 and ours["spots found"] >= figures(case, "bm3d")["spots found"] > 0.85
+    assert ours["spot leak"] < 0.05 and ours["spots found"] > 0.94
 
 
 @pytest.mark.parametrize("photons", [3, 300])

@@ -182,7 +182,7 @@ def excess_energies(blocks: Blocks, pooling: Floats) -> Floats:
                 before, after = counts[2 * level, row, column], counts[2 * level + 1, row, column]
                 if before * after > 0:
                     store(excess, size + at, sides * (before * after / (variance * (before + after))) - 1)
-    return excess.reshape(2, rows, columns, DETAILS, LANES)
+    return np.asarray(excess.reshape(2, rows, columns, DETAILS, LANES))
 
 
 @inline

@@ -103,7 +103,7 @@ def _smooth_blocks(values: Floats, taps: Floats, step: int) -> Floats:
 def _weigh_evidence(near: Floats, wide: Floats, sides: Floats, thresholds: Floats) -> Floats:
     """The gains, which are written over ``near``."""
     for block in range(0, near.size, DETAILS * LANES):
-        unlike = _UNLIKE_SLOPE * max(wide.flat[block] - _UNLIKE_THRESHOLD, 0)
+        unlike = _UNLIKE_SLOPE * maximum(splat(wide.flat[block]) - _UNLIKE_THRESHOLD, 0)
         for level in range(DETAILS - 1, -1, -1):
             if level >= LEVELS - 1:  # the second axis and the longest span have no span around them
                 outer = splat(0)
