@@ -1,0 +1,155 @@
+"""A camera's maps in files: our own TIFF of three pages, or a maker's TIFF for each map."""
+
+import hashlib
+import io
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tifffile
+import xarray as xr
+
+from fmdscale.errors import InputError, StoreError
+from fmdscale.io.storage.location import Location, Source
+from fmdscale.kernels.camera.maps import MAPS, CameraMaps
+from fmdscale.kernels.types import Array, as_floats
+from fmdscale.schema import FRAME_DIMS
+
+Camera = xr.Dataset | Source | Mapping[str, Any]
+
+_FORMAT = "fmdscale camera 1"
+_TIFF = (".tif", ".tiff")
+_WORDS = {"offset": "offset", "variance": "var(iance)?", "gain": "gain"}
+_HOW_TO_GIVE = "Give the file that `fmdscale camera` writes, or a folder with offset.tif, variance.tif and gain.tif."
+
+
+def _read_tiff(file: Location) -> tuple[Array, str]:
+    """Its pixels and its description."""
+    try:
+        content = file.read()
+    except FileNotFoundError:
+        raise InputError(f"{file} does not exist. {_HOW_TO_GIVE}") from None
+    try:
+        with tifffile.TiffFile(io.BytesIO(content)) as tiff:
+            return tiff.asarray(), tiff.pages.first.description
+    except Exception as error:  # tifffile and its codecs raise many kinds
+        raise InputError(f"{file} is no TIFF file, or is damaged ({error}). {_HOW_TO_GIVE}") from None
+
+
+def _checksum(pages: Array) -> str:
+    return hashlib.sha256(np.ascontiguousarray(pages, "<f4").data).hexdigest()
+
+
+def _read_own_file(file: Location) -> dict[str, Any]:
+    pages, description = _read_tiff(file)
+    if _FORMAT not in description:
+        raise InputError(f"{file} is no camera file that this version of fmdscale reads. {_HOW_TO_GIVE}")
+    if _checksum(pages) not in description:
+        raise InputError(f"{file} is damaged: its maps do not match their checksum. Restore it, or calibrate again.")
+    return dict(zip(MAPS, pages, strict=True))
+
+
+def _find_in_folder(folder: Location) -> dict[str, Any]:
+    names = sorted(name for name in folder.entries() if name.lower().endswith(_TIFF) and not name.startswith("."))
+    found = {}
+    for kind, word in _WORDS.items():
+        matches = [name for name in names if re.search(rf"(?<![a-z]){word}(map)?(?![a-z])", name.lower())]
+        if len(matches) > 1:
+            raise InputError(
+                f"{folder} has several {kind} maps: {', '.join(matches)}. Name each file, as in "
+                "--camera offset=A.tif,variance=B.tif, or with a dict in Python."
+            )
+        found |= {kind: folder / name for name in matches}
+    if "offset" not in found:
+        raise InputError(f"{folder} has no TIFF file with 'offset' in its name. {_HOW_TO_GIVE}")
+    return found
+
+
+def _as_map(value: Any, name: str) -> Array:
+    if isinstance(value, xr.DataArray):
+        value = value.transpose(..., *FRAME_DIMS) if set(FRAME_DIMS) <= set(value.dims) else value
+    elif not hasattr(value, "shape") and not isinstance(value, int | float | list):
+        value = _read_tiff(Location.of(value))[0]
+    array = np.asarray(value)
+    if array.dtype.kind not in "iuf" or array.ndim == 1 or array.size != np.prod(array.shape[-2:]):
+        raise InputError(f"The camera's {name} is {array.dtype} of shape {array.shape}, but a map is numbers (y, x).")
+    return array.reshape(array.shape[-2:])
+
+
+def _check_values(maps: CameraMaps) -> None:
+    for name in MAPS:
+        if np.isfinite(getattr(maps, name)).mean() < 0.5:
+            raise InputError(f"The camera's {name} map is mostly NaN. Leave a map out if it is not known.")
+    for wrong, what in ((maps.gain <= 0, "gain is 0 or less"), (maps.variance < 0, "variance is negative")):
+        if wrong.any():
+            y, x = np.argwhere(wrong)[0]
+            raise InputError(
+                f"The camera's {what} in {wrong.sum():,} of its pixels, such as y={y}, x={x}. "
+                "Set dead pixels to NaN in that map, or calibrate again with `fmdscale camera`."
+            )
+
+
+def read_maps(camera: Camera) -> CameraMaps:
+    """The maps in any of their forms, checked. A missing variance or gain is the same in all pixels."""
+    if isinstance(camera, Mapping):
+        given = dict(camera)
+    elif hasattr(camera, "shape"):
+        raise InputError("camera is one array. Name its maps, as in camera={'offset': ..., 'variance': ...}.")
+    elif (place := Location.of(camera)).is_file() or not place.entries():
+        given = _read_own_file(place)
+    else:
+        given = _find_in_folder(place)
+    unknown = set() if isinstance(camera, xr.Dataset) else given.keys() - set(MAPS)
+    if "offset" not in given or unknown:
+        raise InputError(
+            f"The camera has the maps {', '.join(map(str, given)) or '(none)'}. "
+            "It needs offset, and may have variance and gain, all in counts."
+        )
+    arrays = {name: _as_map(value, name) for name, value in ({"variance": 0, "gain": 1} | given).items() if name in MAPS}
+    if len(shapes := {array.shape for array in arrays.values() if array.ndim}) != 1:
+        sizes = ", ".join(f"{name} {'x'.join(map(str, array.shape)) or 'one number'}" for name, array in arrays.items())
+        raise InputError(f"The camera's maps must be images of one size, but are: {sizes}.")
+    (shape,) = shapes
+    _check_values(maps := CameraMaps(*(as_floats(np.broadcast_to(arrays[name], shape)) for name in MAPS)))
+    return maps
+
+
+def as_dataset(maps: CameraMaps) -> xr.Dataset:
+    return xr.Dataset({name: (FRAME_DIMS, getattr(maps, name)) for name in MAPS})
+
+
+def open_camera(source: Camera) -> xr.Dataset:
+    """A camera's ``offset``, ``variance`` and ``gain`` maps over ``(y, x)``, in counts.
+
+    Args:
+        source: A file from `save_camera` or ``fmdscale camera``; a folder of TIFFs with those three words in their
+            names; or a dict from those words to files, arrays or numbers. Only the offset is required.
+    """
+    return as_dataset(read_maps(source))
+
+
+def check_camera_target(file: Location) -> None:
+    if not file.name.lower().endswith(_TIFF):
+        raise InputError(f"A camera file's name ends in .tif, unlike {file}.")
+    file.require_writable()
+    if file.exists() and not (file.is_file() and _FORMAT.encode() in file.read(0, 2048)):
+        raise StoreError(f"{file} exists and is no camera file, so it is not overwritten. Choose another name.")
+
+
+def save_camera(camera: Camera, target: Source, *, overwrite: bool = False) -> None:
+    """Write the maps as one ``.tif`` of three float32 pages: offset, variance and gain.
+
+    Args:
+        overwrite: Replace a camera file that holds other maps. No other kind of file is ever replaced.
+    """
+    check_camera_target(file := Location.of(target))
+    maps = read_maps(camera)
+    pages = np.stack([getattr(maps, name) for name in MAPS])
+    checksum = _checksum(pages)
+    if not overwrite and file.exists() and checksum.encode() not in file.read(0, 2048):
+        raise StoreError(f"{file} holds other maps. Choose another name, or give --overwrite, which deletes them.")
+    description = json.dumps({"format": _FORMAT, "pages": MAPS, "sha256": checksum})
+    tifffile.imwrite(content := io.BytesIO(), pages, photometric="minisblack", description=description, metadata=None)
+    file.write([content.getvalue()], durable=True)

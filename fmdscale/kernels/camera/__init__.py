@@ -1,0 +1,1 @@
+"""Cameras whose pixels differ: measuring their maps, and correcting frames with them."""

@@ -1,0 +1,116 @@
+"""Correcting frames with a camera's maps, as a step before any estimate or denoising."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fmdscale.cluster.dask_internals import constant_array, set_mark
+from fmdscale.errors import InputError
+from fmdscale.io.camera_file import Camera, read_maps
+from fmdscale.kernels.camera.correction import Typical, correct_frame, correction_tables
+from fmdscale.kernels.camera.maps import CameraMaps
+from fmdscale.kernels.camera.mismatch import Landmarks, check_maps
+from fmdscale.kernels.types import Array, Floats
+from fmdscale.ops.blocks import Operand, map_frames
+from fmdscale.ops.images import Images, finish, labelled, same_kind
+from fmdscale.schema import FRAME_DIMS
+
+Origin = Sequence[int] | None
+
+_PIXELS_PER_CHECK = 2**20
+
+
+def _region(sensor: tuple[int, ...], frame: tuple[int, int], origin: Any) -> tuple[slice, slice]:
+    sizes = f"The camera's maps are {sensor[0]}x{sensor[1]} and the frames {frame[0]}x{frame[1]}"
+    if origin is None and sensor != frame:
+        if sensor == frame[::-1]:
+            raise InputError(f"{sizes}, so the maps are transposed. Swap their y and x.")
+        if sensor[0] >= frame[0] and sensor[1] >= frame[1]:
+            raise InputError(
+                f"{sizes}. If the frames are a region of the sensor, give the row and column of their first pixel: "
+                "origin=(Y, X) or --origin Y,X. If they are binned, record darks with that binning."
+            )
+        raise InputError(f"{sizes}. Record darks of the whole sensor, with the binning of the images.")
+    corner = np.asarray((0, 0) if origin is None else origin)
+    if corner.shape != (2,) or corner.dtype.kind not in "iu" or corner.min() < 0:
+        raise InputError(f"origin is {origin!r}, but must be a row and a column of the sensor, counted from 0.")
+    top, left = corner.tolist()
+    if top + frame[0] > sensor[0] or left + frame[1] > sensor[1]:
+        raise InputError(f"{sizes}, so from row {top} and column {left} they overhang. The origin is (y, x), from 0.")
+    return slice(top, top + frame[0]), slice(left, left + frame[1])
+
+
+def _correct(
+    frames: Sequence[Array], tables: Sequence[Floats], typical: Typical, landmarks: Landmarks, out: Sequence[Floats]
+) -> None:
+    check_maps(frames[0], landmarks, typical)
+    for frame, result in zip(frames, out, strict=True):
+        correct_frame(frame, tables[0], typical, result)
+
+
+@dataclass(frozen=True)
+class _Correction:
+    """Maps that are ready for frames of one size."""
+
+    tables: Floats
+    typical: Typical
+    landmarks: Landmarks
+    sha256: str
+
+    @classmethod
+    def of(cls, camera: Camera, frame: tuple[int, int], origin: Origin) -> "_Correction":
+        sensor = read_maps(camera)
+        region = _region(sensor.offset.shape, frame, origin)
+        maps = CameraMaps(sensor.offset[region], sensor.variance[region], sensor.gain[region])
+        digest = hashlib.sha256(repr(frame).encode())
+        for values in (maps.offset, maps.variance, maps.gain):
+            digest.update(np.ascontiguousarray(values, "<f4").data)
+        if not np.isfinite(maps.offset + maps.variance + maps.gain).any():
+            raise InputError("The camera's maps are NaN in the whole region of these frames. Check the origin.")
+        return cls(*correction_tables(maps), Landmarks.of(sensor, region), digest.hexdigest())
+
+    def __call__(self, frames: xr.Variable) -> xr.Variable:
+        # As a block of the graph, the tables go to each worker once. Inside the kernel they would go with each task.
+        tables = self.tables if frames.chunks is None else constant_array(self.tables, f"camera-{self.sha256}")
+        return map_frames(
+            "correct_camera",
+            partial(_correct, typical=self.typical, landmarks=self.landmarks),
+            [Operand(frames, FRAME_DIMS), Operand(xr.Variable(("map", *FRAME_DIMS), tables), ("map", *FRAME_DIMS))],
+            {dim: frames.sizes[dim] for dim in FRAME_DIMS},
+            np.float32,
+            batch=partial(max, _PIXELS_PER_CHECK // self.tables[0].size, 1),
+        )
+
+
+def corrected(images: xr.DataArray, camera: Camera | None, origin: Origin = None) -> xr.DataArray:
+    """`correct_camera` for labelled images. With no camera, they come back as they are."""
+    if camera is None:
+        if origin is not None:
+            raise InputError("An origin places the frames on a camera's maps, but there are none. Give the camera too.")
+        return images
+    correction = _Correction.of(camera, (images.sizes["y"], images.sizes["x"]), origin)
+    step = {"operation": "correct_camera", "sha256": correction.sha256}
+    result = finish(correction(images.variable), images, None if images.name is None else str(images.name), step)
+    result.encoding["stored_dtype"] = images.encoding.get("stored_dtype", images.dtype.name)
+    if result.chunks is not None:
+        set_mark(result.data, "frame_by_frame", (result.dims, correction, images.variable))
+    return result
+
+
+def correct_camera(images: Images, camera: Camera, *, origin: Origin = None, axes: str | None = None) -> Images:
+    """Give all pixels one offset and one gain, and mend the noisy and dead ones, without denoising.
+
+    This is the step that ``camera=`` adds to `denoise`. The result is float32, in counts at the frame's mean offset and
+    gain. A noisy pixel is pulled toward its neighbours according to its variance.
+
+    Args:
+        camera: A Dataset from `calibrate_camera`, or anything that `open_camera` takes.
+        origin: Where the frames are a region of the sensor, the ``(y, x)`` of their first pixel, counted from 0.
+    """
+    result = corrected(labelled(images, axes=axes), camera, origin)
+    return same_kind(result.drop_encoding(), images, axes)

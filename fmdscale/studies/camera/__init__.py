@@ -1,0 +1,1 @@
+"""Calibrating a camera whose pixels differ, and noticing one that needs it."""
