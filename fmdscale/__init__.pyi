@@ -4,10 +4,13 @@ from .errors import ClusterError as ClusterError
 from .errors import FmdscaleError as FmdscaleError
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError
+from .io.camera_file import open_camera as open_camera
+from .io.camera_file import save_camera as save_camera
 from .io.opening import open_archive as open_archive
 from .io.opening import open_groups as open_groups
 from .ops.averaging import average as average
 from .ops.averaging import ground_truth as ground_truth
+from .ops.camera import correct_camera as correct_camera
 from .ops.checking import check_denoised as check_denoised
 from .ops.conventions import from_convention as from_convention
 from .ops.conventions import to_convention as to_convention
@@ -25,8 +28,10 @@ from .saving.ingest import ingest as ingest
 from .saving.save import save as save
 from .saving.verify import verify as verify
 from .studies.benchmark import benchmark as benchmark
+from .studies.camera.calibrate import calibrate_camera as calibrate_camera
 from .studies.report import report as report
 from .studies.simulate import simulate as simulate
+from .studies.simulate import simulate_camera as simulate_camera
 from .studies.survey import survey as survey
 from .training.learn_prior import learn_prior as learn_prior
 from .training.train import train as train

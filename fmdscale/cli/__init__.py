@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from fmdscale import __version__
-from fmdscale.cli import average, benchmark, demo, denoise, export, info, ingest, noise, report, train, verify
+from fmdscale.cli import average, benchmark, camera, demo, denoise, export, info, ingest, noise, report, train, verify
 from fmdscale.cli.display import say
 from fmdscale.errors import FmdscaleError
 
@@ -26,6 +26,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     ingest.ingest,
     info.info,
     noise.noise,
+    camera.camera,
     average.average,
     benchmark.benchmark,
     train.train,

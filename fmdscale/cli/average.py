@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from fmdscale.cli.display import say
-from fmdscale.cli.options import Reading, Running, Saving
+from fmdscale.cli.options import CameraOptions, Reading, Running, Saving
 from fmdscale.cli.writing import fail_if_incomplete, write_result
 from fmdscale.errors import InputError
 
@@ -42,6 +42,7 @@ def average(
     n: Annotated[int | None, Parameter(name=["-n", "--n"])] = None,
     mode: str | None = None,
     align: bool = False,
+    sensor: CameraOptions = CameraOptions(),
     reading: Reading = Reading(),
     saving: Saving = Saving(),
     running: Running = Running(),
@@ -62,7 +63,7 @@ def average(
     if mode is not None and n is None:
         raise InputError("--mode says how to take means of -n captures. Give -n, or leave it out for the mean of all.")
     with running.session():
-        sources = {name: main_images(dataset) for name, dataset in reading.open(source).items()}
+        sources = {name: main_images(dataset) for name, dataset in sensor.correct(reading.open(source)).items()}
         results = {
             name: (
                 averaging.ground_truth(images, align=align)

@@ -1,7 +1,7 @@
 from typing import TYPE_CHECKING
 
 from fmdscale.cli.display import say
-from fmdscale.cli.options import MethodOptions, Pooling, Reading, Running, Saving
+from fmdscale.cli.options import CameraOptions, MethodOptions, Pooling, Reading, Running, Saving, mention_defects
 from fmdscale.cli.writing import fail_if_incomplete, write_result
 from fmdscale.errors import InputError
 
@@ -53,6 +53,7 @@ def denoise(
     weights: str | None = None,
     options: MethodOptions = MethodOptions(),
     pooling: Pooling = Pooling(),
+    sensor: CameraOptions = CameraOptions(),
     reading: Reading = Reading(),
     saving: Saving = Saving(),
     running: Running = Running(),
@@ -72,11 +73,14 @@ def denoise(
 
     given = options.given() | ({} if weights is None else {"weights": weights})
     with running.session(gpus="device" in options_of(method) and options.device in (None, "cuda")):
+        datasets = sensor.correct(reading.open(source))
         results = {
             name: checked_result(main_images(dataset), method, _noise_model(noise, dataset, pooling), **given)
-            for name, dataset in reading.open(source).items()
+            for name, dataset in datasets.items()
         }
         outcome = write_result(results, target, saving)
+        if outcome and outcome.written:
+            mention_defects(datasets.values())
     if outcome:
         _summarise_checks(outcome)
     fail_if_incomplete(outcome)

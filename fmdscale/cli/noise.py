@@ -3,7 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from fmdscale.cli.display import say
-from fmdscale.cli.options import Pooling, Reading, Running
+from fmdscale.cli.options import CameraOptions, Pooling, Reading, Running, mention_defects
 from fmdscale.cli.tables import TableFormat
 from fmdscale.errors import InputError, StoreError
 
@@ -16,6 +16,7 @@ def noise(
     normalize: bool = False,
     save_to: Annotated[str | None, Parameter(name=["--output", "-o"])] = None,
     pooling: Pooling = Pooling(),
+    sensor: CameraOptions = CameraOptions(),
     reading: Reading = Reading(),
     output: TableFormat = TableFormat(),
     running: Running = Running(),
@@ -40,7 +41,7 @@ def noise(
 
     surveys = []
     with running.session():
-        datasets = reading.open(source).values()
+        datasets = sensor.correct(reading.open(source)).values()
         if save_to:
             check_calibration_target(save_to, datasets)
         for dataset in datasets:
@@ -54,6 +55,7 @@ def noise(
                 found.table["offset"] /= top
             if method == "auto" and images.sizes.get("capture", 1) == 1 and "z" in images.dims:
                 say("The source has planes but one capture. If they are time points, say so with --axes, such as TYX.")
+        mention_defects(datasets)
     output.show(pd.concat([found.table for found in surveys], ignore_index=True))
     if save_to:
         write_calibration([found.noise for found in surveys], save_to)

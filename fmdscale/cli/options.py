@@ -2,19 +2,22 @@
 
 import ast
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter, validators
 
-from fmdscale.cli.display import mention_compiling, progress_display
+from fmdscale.cli.display import mention_compiling, progress_display, say
 from fmdscale.errors import InputError
 from fmdscale.schema import FOV_DIMS, SERIES_DIMS
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_MAP_NAME = "(?:offset|variance|gain)="
 
 
 @Parameter(name="*", group="Reading the source")
@@ -125,6 +128,37 @@ class Pooling:
                 raise InputError(f"Cannot pool by {unknown[0]!r}. Choose from: {', '.join(FOV_DIMS)}.")
             dim = [*SERIES_DIMS, *(name for name in FOV_DIMS if name not in kept and name in images.dims)]
         return {"dim": dim, "offset": self.offset}
+
+
+@Parameter(name="*", group="An sCMOS camera")
+@dataclass(frozen=True)
+class CameraOptions:
+    camera: str | None = None
+    """Its maps: a file from `fmdscale camera`, a folder of the maker's TIFFs, or offset=FILE,variance=FILE,gain=FILE."""
+    origin: str | None = None
+    """If the frames are a region of the sensor, the row and column of their first pixel, from 0: Y,X."""
+
+    def given(self) -> dict[str, Any]:
+        """As the arguments ``camera`` and ``origin``."""
+        camera: Any = self.camera
+        if camera and re.match(_MAP_NAME, camera):
+            camera = named_values(re.split(rf"\s*,\s*(?={_MAP_NAME})", camera), "--camera")
+        if self.origin is not None and not re.fullmatch(r"\s*[0-9]+\s*,\s*[0-9]+\s*", self.origin):
+            raise InputError(f"--origin is {self.origin!r}, but must be a row and a column, such as 512,256.")
+        return {"camera": camera, "origin": self.origin and tuple(map(int, self.origin.split(",")))}
+
+    def correct(self, groups: dict[str, "xr.Dataset"]) -> dict[str, "xr.Dataset"]:
+        from fmdscale.ops.camera import corrected_groups
+
+        return corrected_groups(groups, **self.given())
+
+
+def mention_defects(datasets: Iterable["xr.Dataset"]) -> None:
+    """Say so if raw frames show hot or noisy pixels."""
+    from fmdscale.studies.camera.notice import defect_notice
+
+    if notice := defect_notice(datasets):
+        say(notice)
 
 
 def listed(arguments: Sequence[str]) -> list[str]:

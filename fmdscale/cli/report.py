@@ -3,7 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from fmdscale.cli.display import say
-from fmdscale.cli.options import Reading, Running
+from fmdscale.cli.options import CameraOptions, Reading, Running
 from fmdscale.errors import StoreError
 
 
@@ -14,6 +14,7 @@ def report(
     denoised: str | None = None,
     target: Annotated[str, Parameter(name=["--output", "-o"])] = "report.html",
     stacks: int = 200,
+    sensor: CameraOptions = CameraOptions(),
     reading: Reading = Reading(),
     running: Running = Running(),
 ) -> None:
@@ -31,7 +32,7 @@ def report(
 
     with running.session():
         groups, title = reading.open(source), Location.of(source).name
-        table = write_report(groups, target, denoised=denoised, stacks=stacks, title=title)
+        table = write_report(groups, target, denoised=denoised, stacks=stacks, title=title, **sensor.given())
     flagged = int(table["attention"].astype(bool).sum())
     say(f"{redact(target)}: measured {plural(len(table), 'stack')}, with {flagged or 'none'} in need of attention.")
     if failures := [failure for failure in table["failure"] if failure]:

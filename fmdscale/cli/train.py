@@ -1,5 +1,5 @@
 from fmdscale.cli.display import say
-from fmdscale.cli.options import Reading, Running
+from fmdscale.cli.options import CameraOptions, Reading, Running
 
 
 def train(
@@ -19,6 +19,7 @@ def train(
     device: str | None = None,
     workers: int = 1,
     seed: int = 0,
+    sensor: CameraOptions = CameraOptions(),
     reading: Reading = Reading(),
     running: Running = Running(),
 ) -> None:
@@ -55,6 +56,7 @@ def train(
             device=device,
             workers=workers,
             seed=seed,
+            **sensor.given(),
             **budget,  # type: ignore[arg-type]
         )
     best = log.loc[log["psnr"].idxmax()]

@@ -20,7 +20,7 @@ from dask.task_spec import DataNode, GraphNode
 from dask.tokenize import normalize_token
 
 Graph = HighLevelGraph
-Mark = Literal["lineage", "gpu", "pooled"]
+Mark = Literal["lineage", "gpu", "pooled", "constant", "frame_by_frame"]
 
 _CLONE_SEED = "fmdscale"
 _REARRANGING = ("getitem-", "transpose-", "rechunk-merge-")  # how the names of those operations' layers begin
@@ -99,6 +99,16 @@ def on_demand_array(
     return da.Array(HighLevelGraph.from_collections(name, layer), name, chunks, meta=np.empty((0,) * len(axes), dtype))
 
 
+def constant_array(values: np.ndarray[Any, Any], name: str) -> Any:
+    """A dask array of one block that lies in the graph. All tasks share it, also those of `cloned` arrays."""
+    import dask.array as da
+
+    graph = HighLevelGraph.from_collections(name, {(name, *[0] * values.ndim): values})
+    array = da.Array(graph, name, [(size,) for size in values.shape], meta=values)
+    set_mark(array, "constant")
+    return array
+
+
 class _Renamable(MaterializedLayer):
     """Dask's own `clone` renames a `Task`'s key but not its dependencies, so slices and rechunks break."""
 
@@ -113,13 +123,16 @@ class _Renamable(MaterializedLayer):
 
 
 def cloned(array: Any) -> Any:
-    """A dask array with the same values and marks that shares no task with this one."""
+    """A dask array with the same values and marks that shares no task with this one, but for constants."""
     import dask.array as da
 
     old = array.dask.layers
     layers = {name: layer if isinstance(layer, Blockwise) else _Renamable(layer) for name, layer in old.items()}
     renamable = da.Array(HighLevelGraph(layers, array.dask.dependencies), array.name, array.chunks, meta=array)
-    again = clone(renamable, seed=_CLONE_SEED)
+    constants = [
+        Delayed(key, renamable.dask, layer=name) for name in marked_layers(array.dask, "constant") for key in old[name]
+    ]
+    again = clone(renamable, omit=constants, seed=_CLONE_SEED)
     attributes = [f"fmdscale_{mark}" for mark in get_args(Mark)]
     for name, layer in old.items():
         if (copy := again.dask.layers.get(clone_key(name, _CLONE_SEED))) is not None:

@@ -49,12 +49,13 @@ def _run_pickled(version: str, unit: bytes, *inputs: Any) -> Any:
 class ClusterRunner:
     """Submits the next batch once no more than one batch of results is outstanding."""
 
-    def __init__(self, client: Any, on_gpu: Collection[str]) -> None:
+    def __init__(self, client: Any, on_gpu: Collection[str], constant_layers: Collection[str] = ()) -> None:
         from distributed import as_completed
 
-        self.client, self.on_gpu = client, on_gpu
+        self.client, self.on_gpu, self.constant_layers = client, on_gpu, constant_layers
         self.finished = as_completed(loop=client.loop, with_results=True, raise_errors=False)
         self.takers: dict[Any, Callable[[Any], None]] = {}
+        self.constants: dict[Any, Any] = {}  # their futures outlive a batch, so each worker fetches them once
         self.name, self.order = uuid.uuid4().hex, itertools.count()
 
     def _suggested_workers(self, batch: Batch) -> dict[Any, str]:
@@ -70,6 +71,9 @@ class ClusterRunner:
     def _submit(self, batch: Batch) -> None:
         futures, suggested = dict(batch.persisted), self._suggested_workers(batch)
         for unit in batch.units:
+            if unit.key in self.constants:
+                futures[unit.key] = self.constants[unit.key]
+                continue
             position = next(self.order)
             futures[unit.key] = self.client.submit(
                 _run_pickled,
@@ -82,6 +86,8 @@ class ClusterRunner:
                 workers=suggested.get(unit.key),
                 allow_other_workers=unit.key in suggested,
             )
+            if layer_name(unit.key) in self.constant_layers:
+                self.constants[unit.key] = futures[unit.key]
         self.takers |= {futures[key]: taker for key, taker in batch.outputs.items()}
         self.finished.update([futures[key] for key in batch.outputs])
 
@@ -114,5 +120,6 @@ class ClusterRunner:
                 self._collect(until=len(batch.outputs))
             self._collect(until=0)
         finally:
+            self.constants.clear()
             for future in self.takers:  # a traceback would keep them, and so the job, running
                 future.release()

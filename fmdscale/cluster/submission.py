@@ -40,7 +40,7 @@ def _itself(value: Any) -> Any:
 class _Submission:
     def __init__(self, graph: Graph, client: Any) -> None:
         self.source, self.client, self.on_gpu = TaskSource(graph), client, gpu_layers(graph, client)
-        self.pooled = marked_layers(graph, "pooled")
+        self.pooled, self.constants = marked_layers(graph, "pooled"), marked_layers(graph, "constant")
         self.pooled_values: dict[Any, Any] = {}
 
     def _batch_size(self) -> int:
@@ -84,7 +84,7 @@ class _Submission:
         if self.client is None:
             run_locally(batches)
         else:
-            ClusterRunner(self.client, self.on_gpu).run(batches)
+            ClusterRunner(self.client, self.on_gpu, self.constants).run(batches)
 
 
 def run_calls(arrays: Sequence[Any], groups: Iterable[Sequence[Call]], done: Done) -> None:

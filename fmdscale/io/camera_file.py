@@ -107,7 +107,9 @@ def read_maps(camera: Camera) -> CameraMaps:
             f"The camera has the maps {', '.join(map(str, given)) or '(none)'}. "
             "It needs offset, and may have variance and gain, all in counts."
         )
-    arrays = {name: _as_map(value, name) for name, value in ({"variance": 0, "gain": 1} | given).items() if name in MAPS}
+    arrays = {
+        name: _as_map(value, name) for name, value in ({"variance": 0, "gain": 1} | given).items() if name in MAPS
+    }
     if len(shapes := {array.shape for array in arrays.values() if array.ndim}) != 1:
         sizes = ", ".join(f"{name} {'x'.join(map(str, array.shape)) or 'one number'}" for name, array in arrays.items())
         raise InputError(f"The camera's maps must be images of one size, but are: {sizes}.")

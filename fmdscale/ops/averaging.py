@@ -10,6 +10,7 @@ from fmdscale.kernels import averaging
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import lineage_of
 from fmdscale.ops.blocks import Operand, blocks_along, map_frames
+from fmdscale.ops.camera import Camera, Origin, corrected
 from fmdscale.ops.halos import indices_of, overlapping
 from fmdscale.ops.images import Images, finish, labelled, require_captures, same_kind
 from fmdscale.ops.motion import aligned
@@ -67,7 +68,16 @@ def _average(images: xr.DataArray, n: int, mode: str) -> xr.DataArray:
     return finish(means, images, "average", {"operation": "average", "n": n, "mode": mode}, captures=captures)
 
 
-def average(images: Images, n: int, mode: str = "centered", *, align: bool = False, axes: str | None = None) -> Images:
+def average(
+    images: Images,
+    n: int,
+    mode: str = "centered",
+    *,
+    align: bool = False,
+    camera: Camera | None = None,
+    origin: Origin = None,
+    axes: str | None = None,
+) -> Images:
     """Means of ``n`` captures, which divide the noise variance by ``n`` (Zhang et al. 2019, eq. 7).
 
     NaN pixels stay NaN and are left out of their neighbours' means. In a ragged archive, a stack
@@ -78,8 +88,9 @@ def average(images: Images, n: int, mode: str = "centered", *, align: bool = Fal
             ``"circular"``: each capture and those after it, wrapping at the end, as in FMD.
             ``"bin"``: runs that share no capture; a remainder is dropped.
         align: Undo drift first, in whole pixels, since interpolation would change the noise.
+        camera, origin: An sCMOS camera's maps, and where the frames lie on them. See `correct_camera`.
     """
-    array = labelled(images, axes=axes)
+    array = corrected(labelled(images, axes=axes), camera, origin)
     if mode not in averaging.MODES:
         raise InputError(f"Unknown mode {mode!r}. Choose from: {', '.join(averaging.MODES)}.")
     if not isinstance(n, int | np.integer) or n < 1:
@@ -92,12 +103,14 @@ def _totals_shape(frames: Array) -> tuple[int, ...]:
     return 2, *frames.shape[-2:]
 
 
-def ground_truth(images: Images, *, align: bool = False, axes: str | None = None) -> Images:
+def ground_truth(
+    images: Images, *, align: bool = False, camera: Camera | None = None, origin: Origin = None, axes: str | None = None
+) -> Images:
     """The mean of all captures, which is a ground truth only if the scene is still.
 
-    ``align`` is as for `average`.
+    ``align``, ``camera`` and ``origin`` are as for `average`.
     """
-    array = labelled(images, axes=axes)
+    array = corrected(labelled(images, axes=axes), camera, origin)
     require_captures(array, 2, "A ground truth")
     array = aligned(array) if align else array
     frame = {dim: array.sizes[dim] for dim in FRAME_DIMS}

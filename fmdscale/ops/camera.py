@@ -1,7 +1,7 @@
 """Correcting frames with a camera's maps, as a step before any estimate or denoising."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,19 +9,23 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fmdscale.cluster.dask_internals import constant_array, set_mark
+from fmdscale.cluster.dask_internals import constant_array
+from fmdscale.datasets import main_images, stored_dtype
 from fmdscale.errors import InputError
-from fmdscale.io.camera_file import Camera, read_maps
+from fmdscale.io.camera_file import Camera as Camera
+from fmdscale.io.camera_file import read_maps
 from fmdscale.kernels.camera.correction import Typical, correct_frame, correction_tables
 from fmdscale.kernels.camera.maps import CameraMaps
 from fmdscale.kernels.camera.mismatch import Landmarks, check_maps
 from fmdscale.kernels.types import Array, Floats
 from fmdscale.ops.blocks import Operand, map_frames
+from fmdscale.ops.halos import mark_frame_by_frame
 from fmdscale.ops.images import Images, finish, labelled, same_kind
 from fmdscale.schema import FRAME_DIMS
 
 Origin = Sequence[int] | None
 
+STEP = "correct_camera"  # its name in a recipe
 _PIXELS_PER_CHECK = 2**20
 
 
@@ -94,12 +98,16 @@ def corrected(images: xr.DataArray, camera: Camera | None, origin: Origin = None
             raise InputError("An origin places the frames on a camera's maps, but there are none. Give the camera too.")
         return images
     correction = _Correction.of(camera, (images.sizes["y"], images.sizes["x"]), origin)
-    step = {"operation": "correct_camera", "sha256": correction.sha256}
+    step = {"operation": STEP, "sha256": correction.sha256}
     result = finish(correction(images.variable), images, None if images.name is None else str(images.name), step)
-    result.encoding["stored_dtype"] = images.encoding.get("stored_dtype", images.dtype.name)
-    if result.chunks is not None:
-        set_mark(result.data, "frame_by_frame", (result.dims, correction, images.variable))
+    result.encoding = {"stored_dtype": stored_dtype(images).name, "corrected": True}
+    mark_frame_by_frame(result, correction, images.variable)
     return result
+
+
+def is_corrected(images: xr.DataArray) -> bool:
+    """Whether they come straight from `corrected`. Their ``stored_dtype`` then tells the range, but they are floats."""
+    return "corrected" in images.encoding
 
 
 def correct_camera(images: Images, camera: Camera, *, origin: Origin = None, axes: str | None = None) -> Images:
@@ -114,3 +122,15 @@ def correct_camera(images: Images, camera: Camera, *, origin: Origin = None, axe
     """
     result = corrected(labelled(images, axes=axes), camera, origin)
     return same_kind(result.drop_encoding(), images, axes)
+
+
+def corrected_groups(
+    groups: Mapping[str, xr.Dataset], camera: Camera | None, origin: Origin = None
+) -> dict[str, xr.Dataset]:
+    """A source's datasets, with the images that commands work on corrected."""
+    if camera is None and origin is None:
+        return dict(groups)
+    return {
+        name: dataset.assign({main_images(dataset).name: corrected(main_images(dataset), camera, origin).variable})
+        for name, dataset in groups.items()
+    }

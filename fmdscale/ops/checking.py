@@ -11,6 +11,7 @@ from fmdscale.kernels.denoise.residual import measure_residual
 from fmdscale.kernels.types import Array, as_floats
 from fmdscale.learned.judge import harm_risk
 from fmdscale.ops.blocks import Operand, map_frames
+from fmdscale.ops.camera import Camera, Origin, corrected
 from fmdscale.ops.images import cover, finish, labelled, labelled_like, with_their_names
 from fmdscale.ops.noise_input import Noise, model_of, noise_input
 from fmdscale.schema import FRAME_DIMS
@@ -27,8 +28,19 @@ def check_frame(noisy: Array, denoised: Array, *noise: Any) -> tuple[float, ...]
     return *compare_with_model(noisy, denoised, model_of(*noise)), harm_risk(residual), removed
 
 
-def check_denoised(images: Any, denoised: Any, noise: Noise = "auto", *, axes: str | None = None) -> xr.Dataset:
+def check_denoised(
+    images: Any,
+    denoised: Any,
+    noise: Noise = "auto",
+    *,
+    camera: Camera | None = None,
+    origin: Origin = None,
+    axes: str | None = None,
+) -> xr.Dataset:
     """For each frame, four signs of how denoising went. The last two do not use the noise model.
+
+    Args:
+        camera, origin: As they were given to `denoise`.
 
     Returns:
         ``mean_shift``, as a share of the mean above the offset: it should be under 0.005.
@@ -37,7 +49,7 @@ def check_denoised(images: Any, denoised: Any, noise: Noise = "auto", *, axes: s
         structure in what was removed. It is NaN for frames under about 48x48 pixels.
         ``share_removed`` of the raw frame's finest grain: near 1 as a rule, and 0 for a frame that was left as it was.
     """
-    array = labelled(images, axes=axes)
+    array = corrected(labelled(images, axes=axes), camera, origin)
     result = cover(labelled_like(denoised, array, "denoised"), array, "The denoised result")
     operands = [Operand(array, FRAME_DIMS), Operand(result, FRAME_DIMS), *noise_input(noise, array).operands]
     figures = Operand(map_frames("check", check_frame, operands, {"figure": len(CHECKS)}, float), ["figure"])

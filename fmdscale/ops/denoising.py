@@ -11,6 +11,7 @@ from fmdscale.kernels.denoise.base import Denoiser
 from fmdscale.kernels.denoise.pipeline import denoise_frames
 from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, map_frames
+from fmdscale.ops.camera import Camera, Origin, corrected
 from fmdscale.ops.images import Images, finish, labelled, same_kind
 from fmdscale.ops.methods import make_denoiser
 from fmdscale.ops.model_guard import ModelGuard
@@ -49,6 +50,8 @@ def denoise(
     *,
     noise: Noise = "auto",
     neighbours: int | None = None,
+    camera: Camera | None = None,
+    origin: Origin = None,
     axes: str | None = None,
     **options: Any,
 ) -> Images:
@@ -64,10 +67,11 @@ def denoise(
         noise: An estimator's name, a pair ``(a, b)``, or a Dataset from `estimate_noise`.
             ``(0, sigma**2)`` is plain Gaussian noise.
         neighbours: The most frames that are used on each side of a frame, up to 31. With 0, each is taken alone.
+        camera, origin: An sCMOS camera's maps, and where the frames lie on them. See `correct_camera`.
         axes: A letter for each axis of an array that does not name them, such as ``"TCZYX"`` or ``"YXC"``.
         options: The method's own, such as ``profile="fast"`` for BM3D.
     """
-    array, limit = labelled(images, axes=axes), checked_limit(neighbours)
+    array, limit = corrected(labelled(images, axes=axes), camera, origin), checked_limit(neighbours)
     denoiser = make_denoiser(method, options)
     denoiser.check_input(np.dtype(array.encoding.get("stored_dtype", array.dtype)))
     model: NoiseInput = noise_input((0, 0) if denoiser.blind and isinstance(noise, str) else noise, array)

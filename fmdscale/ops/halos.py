@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from dask.base import tokenize
 
-from fmdscale.cluster.dask_internals import on_demand_array
+from fmdscale.cluster.dask_internals import get_mark, on_demand_array, set_mark
 from fmdscale.io.lazy import absent, fill_value
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import Labelled, Loader, Reader, lineage_of
@@ -73,6 +73,12 @@ def _read_by_range(images: xr.Variable, reader: Reader, stacks: Sequence[str], h
     return xr.Variable(dims, array)
 
 
+def mark_frame_by_frame(result: Labelled, function: Callable[[xr.Variable], xr.Variable], images: xr.Variable) -> None:
+    """Say that ``result`` is a function of each frame of stored images, so that its halos can be read by range too."""
+    if images.chunks is not None and lineage_of(images).reader:
+        set_mark(result.data, "frame_by_frame", (function, images))
+
+
 def overlapping(array: Labelled, held: Held) -> xr.Variable:
     """The array in blocks that hold these indices, which may overlap.
 
@@ -81,6 +87,10 @@ def overlapping(array: Labelled, held: Held) -> xr.Variable:
     """
     variable = array.variable if isinstance(array, xr.DataArray) else array
     held = {dim: parts for dim, parts in held.items() if dim in variable.dims}
+    if variable.chunks is not None and (derived := get_mark(variable.data, "frame_by_frame")):
+        function: Callable[[xr.Variable], xr.Variable] = derived[0]
+        if derived[1].dims == variable.dims:
+            return function(overlapping(derived[1], held))
     if variable.chunks is not None and is_image(variable.dims) and (lineage := lineage_of(variable)).reader:
         return _read_by_range(variable, lineage.reader, list(map(str, lineage.ids.dims)), held)
     for dim, parts in held.items():

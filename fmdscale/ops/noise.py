@@ -17,6 +17,7 @@ from fmdscale.kernels.estimators.paired import PAIRED_ESTIMATORS, measure_paired
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.ops.averaging import ground_truth, stack_lengths
 from fmdscale.ops.blocks import Operand, map_frames
+from fmdscale.ops.camera import Camera, Origin, corrected
 from fmdscale.ops.images import finish, labelled, matched_reference, our_names, require_captures, with_their_names
 from fmdscale.ops.sampling import measure_stacks, sample_stacks
 from fmdscale.schema import FRAME_DIMS, SERIES_DIMS, SPECTRUM_DIMS, stack_dims
@@ -80,6 +81,8 @@ def estimate_noise(
     dim: str | Sequence[str] | None = None,
     reference: Any = None,
     offset: float | None = None,
+    camera: Camera | None = None,
+    origin: Origin = None,
     axes: str | None = None,
 ) -> xr.Dataset:
     """The model ``Var(z) = a * E(z) + b`` in the images' units, and the noise's spectrum.
@@ -94,6 +97,7 @@ def estimate_noise(
             one a frame, and adding ``sample`` and ``fov`` one for each detector setting.
         reference: The noise-free images. It may be the mean of these very captures.
         offset: The detector's offset, if known. Else it is taken as ``max(-b / a, 0)``.
+        camera, origin: An sCMOS camera's maps, and where the frames lie on them. See `correct_camera`.
 
     Returns:
         ``a``, ``b``, ``offset``, ``spectrum``, the ``estimator`` used, ``motion`` (by what share
@@ -101,7 +105,7 @@ def estimate_noise(
         the numbers are NaN and the note says why. Where a stack's gain or offset changes, ``pieces``
         holds the models of its other parts, as JSON.
     """
-    array = labelled(images, axes=axes).drop_vars(list(_FIELDS), errors="ignore")
+    array = corrected(labelled(images, axes=axes).drop_vars(list(_FIELDS), errors="ignore"), camera, origin)
     if method not in ESTIMATORS:
         raise InputError(f"Unknown noise estimator {method!r}. Choose from: {', '.join(ESTIMATORS)}.")
     if (reference is None) == (method in PAIRED_ESTIMATORS):

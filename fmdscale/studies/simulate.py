@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from dask.base import tokenize
 
 from fmdscale.cluster.schedulers import own_cores
 from fmdscale.errors import InputError
+from fmdscale.io.camera_file import Camera, as_dataset, read_maps
 from fmdscale.io.lazy import Loader, Region, lazy_images
+from fmdscale.kernels.camera.maps import CameraMaps
 from fmdscale.kernels.simulation.detector import MAX_CORRELATION, Detector
 from fmdscale.kernels.simulation.movies import MOVIES
-from fmdscale.kernels.simulation.recording import Recording
+from fmdscale.kernels.simulation.recording import FLAT, Recording
 from fmdscale.kernels.simulation.scenes import SCENES
+from fmdscale.kernels.simulation.sensor import draw_sensor
 from fmdscale.kernels.simulation.volumes import OPTICS
 from fmdscale.kernels.threads import parallel_map_in_runs
 from fmdscale.kernels.types import Array
@@ -29,6 +33,12 @@ class _Experiment:
     microscope: Recording  # all that the fields of view have in common
     drift: float
     seed: int
+    sensor: Detector | None  # the detector with a value for each pixel, if they differ
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        settings = {name: value for name, value in asdict(replace(self, sensor=None)).items() if name != "sensor"}
+        return settings | ({"sensor": tokenize(vars(self.sensor))} if self.sensor else {})
 
     def _seed(self, *labels: Any) -> int:
         return digest([self.seed, *labels])
@@ -57,7 +67,9 @@ class _Experiment:
     def raw(self, sample: str, fov: int, region: Region) -> Array:
         def record(photons: Array, plane: int, capture: int) -> Array:
             labels = (capture, plane) if plane else (capture,)
-            return self.detector.capture(photons, np.random.default_rng(self._seed(sample, fov, *labels)))
+            return (self.sensor or self.detector).capture(
+                photons, np.random.default_rng(self._seed(sample, fov, *labels))
+            )
 
         return self._frames(sample, fov, region, record, self.detector.dtype)
 
@@ -71,6 +83,52 @@ def _check_range(lowest: float, highest: float, **settings: float) -> None:
         if not (lowest <= value <= highest and math.isfinite(value)):
             allowed = f"from {lowest} to {highest}" if math.isfinite(highest) else f"at least {lowest}"
             raise InputError(f"{name} is {value}, but must be {allowed}.")
+
+
+def _detectors(detector: Detector, maps: CameraMaps, shape: tuple[int, int]) -> tuple[Detector, Detector]:
+    """The detector with a camera's typical pixel everywhere, and with its own pixels."""
+    if maps.offset.shape != tuple(shape):
+        raise InputError(f"The camera's maps have shape {maps.offset.shape}. Give that shape, not {shape}.")
+    typical = {"gain": maps.typical_gain, "read_noise": maps.typical_variance**0.5, "offset": maps.typical_offset}
+    own = {"gain": maps.gain, "read_noise": maps.variance**0.5, "offset": maps.offset}
+    pixels: dict[str, Any] = {name: np.nan_to_num(values) for name, values in own.items()}
+    return replace(detector, **typical), replace(detector, **pixels)  # type: ignore[arg-type]
+
+
+def simulate_camera(
+    shape: tuple[int, int] = (256, 256),
+    *,
+    gain: float = 2.0,
+    read_noise: float = 3.0,
+    offset: float = 100.0,
+    hot: float = 0.001,
+    noisy: float = 0.003,
+    dead: float = 0.0001,
+    pattern: float = 1.0,
+    seed: int = 0,
+) -> xr.Dataset:
+    """The true maps of a simulated sCMOS camera, for ``simulate(camera=...)``.
+
+    Args:
+        gain, read_noise, offset: Of a typical pixel, in counts.
+        hot: The share of pixels with 20 to 400 electrons of dark current, and its shot noise.
+        noisy: The share with 4 to 15 times the read noise.
+        dead: The share with a hundredth of the gain.
+        pattern: Scales the differences among sound pixels and columns. At 1, offsets differ by a third of the read
+            noise, gains by 1.1% and read noise by 10%.
+
+    Example:
+        >>> camera = simulate_camera()
+        >>> darks = simulate("flat", photons=0, captures=200, camera=camera).raw
+        >>> movie = simulate("blinking", captures=100, camera=camera).raw
+    """
+    _check_range(0, 0.1, hot=hot, noisy=noisy, dead=dead)
+    _check_range(0, math.inf, read_noise=read_noise, pattern=pattern)
+    _check_range(1e-6, math.inf, gain=gain)
+    check_frame_size(*shape, "simulate_camera")
+    shares = {"hot": hot, "noisy": noisy, "dead": dead, "pattern": pattern}
+    rng = np.random.default_rng([seed, 3])
+    return as_dataset(draw_sensor(shape, rng, gain=gain, read_noise=read_noise, offset=offset, **shares))
 
 
 def simulate(
@@ -93,7 +151,8 @@ def simulate(
     warp: float = 0.0,
     optics: str = "confocal",
     attenuation: float = 0.01,
-    dtype: str = "uint8",
+    camera: Camera | None = None,
+    dtype: str | None = None,
     seed: int = 0,
 ) -> xr.Dataset:
     """Simulate still samples, movies or z-stacks: a lazy Dataset of ``raw``, its ``reference`` and the noise model.
@@ -104,7 +163,7 @@ def simulate(
 
     Args:
         samples: The still samples are filaments, nuclei, membranes, mitochondria and puncta. The movies are calcium,
-            voltage, diffusion, blinking and organelles.
+            voltage, diffusion, blinking and organelles. An empty, evenly lit field is flat.
         planes: More than one adds a ``z`` dimension. A still sample becomes a volume, with pixels of 0.1 um and planes
             0.3 um apart. A movie has other cells in each plane.
         photons: In a pixel of the brightest structures.
@@ -119,15 +178,17 @@ def simulate(
         jitter, warp: Rigid and non-rigid motion like that of a living brain, as a root mean square in pixels.
         optics: The point-spread function of a volume, "confocal" or "widefield".
         attenuation: The share of the signal that each deeper plane loses.
-        dtype: An integer type rounds and clips.
+        camera: Maps, as from `simulate_camera`, in place of ``gain``, ``read_noise`` and ``offset``. The reference and
+            the noise model are then those of its typical pixel. For dark frames, give ``photons=0``.
+        dtype: An integer type rounds and clips. By default uint8, or uint16 with a camera.
 
     Example:
         >>> movie = simulate("calcium", captures=500, photons=4, jitter=1.5)
         >>> stack = simulate("nuclei", planes=40, captures=1)
     """
     names = sorted({samples} if isinstance(samples, str) else set(samples))
-    if unknown := [name for name in names if name not in SCENES | MOVIES]:
-        raise InputError(f"Unknown sample {unknown[0]!r}. Choose from: {', '.join(SCENES | MOVIES)}.")
+    if unknown := [name for name in names if name not in (*SCENES, *MOVIES, FLAT)]:
+        raise InputError(f"Unknown sample {unknown[0]!r}. Choose from: {', '.join([*SCENES, *MOVIES, FLAT])}.")
     if optics not in OPTICS:
         raise InputError(f"Unknown optics {optics!r}. Choose from: {', '.join(OPTICS)}.")
     if min(len(names), fovs, captures, planes, *shape) < 1:
@@ -138,7 +199,10 @@ def simulate(
     _check_range(0, MAX_CORRELATION, correlation=correlation)
     _check_range(1, math.inf, excess_noise=excess_noise)
     check_frame_size(*shape, "simulate")
-    detector = Detector(gain, read_noise, offset, correlation, np.dtype(dtype).name, excess_noise)
+    dtype = dtype or ("uint8" if camera is None else "uint16")
+    detector, sensor = Detector(gain, read_noise, offset, correlation, np.dtype(dtype).name, excess_noise), None
+    if camera is not None:
+        detector, sensor = _detectors(detector, read_maps(camera), shape)
     microscope = Recording(
         sample="",
         shape=(shape[0], shape[1]),
@@ -150,8 +214,8 @@ def simulate(
         optics=optics if planes > 1 else None,
         attenuation=attenuation,
     )
-    experiment = _Experiment(detector, microscope, drift, seed)
-    origin = f"simulate:{hex_digest(asdict(experiment))}"
+    experiment = _Experiment(detector, microscope, drift, seed, sensor)
+    origin = f"simulate:{hex_digest(experiment.settings)}"
     grid = {"modality": 1, "sample": len(names), "fov": fovs}
     ids = mix(
         np.array([digest([origin, name]) for name in names], np.uint64)[None, :, None],

@@ -15,6 +15,7 @@ from fmdscale.kernels.estimators.blind import distinct_frames
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import lineage_of
 from fmdscale.nets.sampler import Block
+from fmdscale.ops.camera import is_corrected
 from fmdscale.ops.images import require_captures
 from fmdscale.ops.noise_input import model_of
 from fmdscale.progress import note
@@ -55,6 +56,7 @@ def _pieces(images: xr.DataArray) -> Iterator[_Piece]:
     shape = block_shape(images.sizes)
     shape["capture"] = max(shape["capture"], min(_FEWEST_CAPTURES_IN_A_BLOCK, images.sizes["capture"]))
     array = images.variable.transpose(*stored_order(images.dims)).chunk(shape).data
+    dtype = images.dtype if is_corrected(images) else stored_dtype(images)
     graph, frame = graph_of([array]), (images.sizes["y"], images.sizes["x"])
     fovs = (
         counts["fov"].broadcast_like(counts).transpose(*counts.dims).values
@@ -67,7 +69,7 @@ def _pieces(images: xr.DataArray) -> Iterator[_Piece]:
             inside = ([z // shape["z"]] if "z" in shape else []) + [first // shape["capture"]]
             captures = min(shape["capture"], counts.values[stack] - first)
             key = array.name, *stack, *inside, 0, 0
-            load = partial(_load, graph, key, z % shape.get("z", 1), captures, stored_dtype(images))
+            load = partial(_load, graph, key, z % shape.get("z", 1), captures, dtype)
             yield _Piece(fovs[stack].item(), Block(load, model, int(captures) * frame[0] * frame[1]), frame)
 
 

@@ -22,6 +22,7 @@ from fmdscale.nets.devices import cpu_threads, find_device
 from fmdscale.nets.ranks import process_group
 from fmdscale.nets.settings import Settings, choose_settings
 from fmdscale.nets.training import Trainer, TrainingData
+from fmdscale.ops.camera import Camera, Origin, corrected_groups
 from fmdscale.training.data import split_data
 from fmdscale.training.run_folder import RunFolder, progress_bar
 
@@ -87,6 +88,8 @@ def train(
     device: str | None = None,
     workers: int = 1,
     seed: int = 0,
+    camera: Camera | None = None,
+    origin: Origin = None,
     axes: str | None = None,
 ) -> pd.DataFrame:
     """Train on repeated captures of still scenes, with no ground truth. The same call again resumes.
@@ -103,6 +106,7 @@ def train(
         held_out: The FOV to validate on; by default 19, or else the last.
         weights: To start from.
         workers: How many of the cluster's train together.
+        camera, origin: An sCMOS camera's maps, and where the frames lie on them. See `correct_camera`.
 
     Returns:
         The log: ``step``, ``seconds``, ``loss`` and validation ``psnr`` at each check.
@@ -118,7 +122,7 @@ def train(
         raise ClusterError("Training on several workers needs a cluster: start a dask client, or give --scheduler.")
     places = [] if client is None else choose_workers(client, workers, on_gpu)
 
-    split = split_data(groups_of(source, axes), held_out)
+    split = split_data(corrected_groups(groups_of(source, axes), camera, origin), held_out)
     if (side := min(settings.crop, split.smallest_side) // _CROP_MULTIPLE * _CROP_MULTIPLE) <= 0:
         raise InputError(f"Crops and frames need at least {_CROP_MULTIPLE} pixels a side, and a lone FOV twice that.")
     settings, folder = replace(settings, crop=side), RunFolder(Location.of(run_dir))

@@ -141,3 +141,17 @@ def maps_from_scenes(frames: Array) -> tuple[CameraMaps, Array, Array]:
     variance = background + np.where(off | noisy, extra, 0) + np.where(off, evidence.error**2, 0)
     hot = off & (evidence.excess > 0)
     return CameraMaps(offset, variance.astype(np.float32), np.ones_like(offset)), hot, noisy & ~hot
+
+
+def glaring_defects(frames: Array) -> Array:
+    """The pixels that are hot or noisy beyond doubt, from as little as one frame.
+
+    The noise of a few photons has long tails, so here a pixel must also stand out of the whole frame's differences.
+    """
+    evidence, _ = gather_evidence(frames)
+    off, noisy = find_defects(evidence)
+    usual = np.percentile(abs(evidence.excess), 98)
+    hot = off & (evidence.excess > np.maximum(10 * evidence.error, 4 * usual))
+    if len(frames) < 8:
+        return np.asarray(hot & (evidence.excess > 10 * np.sqrt(evidence.variance + usual**2 / 4)))
+    return np.asarray(hot | (noisy & (evidence.scatter > 3 * np.percentile(evidence.scatter, 98))))

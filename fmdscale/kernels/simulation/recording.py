@@ -12,6 +12,8 @@ from fmdscale.kernels.simulation.scenes import Shape, draw_scene
 from fmdscale.kernels.simulation.volumes import DEPTH, draw_volume
 from fmdscale.kernels.types import Array, Floats, as_floats
 
+FLAT = "flat"  # the sample of a flat field: nothing, evenly lit
+
 # Larger frames repeat the sample.
 _LARGEST_SCENE = 2048
 _LARGEST_VOLUME = 256
@@ -27,7 +29,7 @@ class Recording:
         >>> volume = Recording("nuclei", (96, 96), optics="confocal").volume(40, mean=2.0)
     """
 
-    sample: str  # of SCENES or MOVIES
+    sample: str  # of SCENES or MOVIES, or FLAT
     shape: Shape
     seed: int = 0
     photons: float = 1.0
@@ -78,6 +80,8 @@ class Recording:
         return min(self.shape[0], largest), min(self.shape[1], largest)
 
     def _sample(self, capture: int, plane: int) -> Array:
+        if self.sample == FLAT:
+            return np.ones(self._drawn_shape)
         if self.sample in MOVIES:
             return self._movie(plane).frame(capture)
         return np.asarray(self._still[plane % DEPTH] if self._is_volume else self._still)

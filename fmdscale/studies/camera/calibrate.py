@@ -25,7 +25,9 @@ _MORE_SCENES = "Give 30 or more different fields, or a movie in which the scene 
 
 def _with_defects(maps: CameraMaps, hot: Array, noisy: Array, **facts: Any) -> xr.Dataset:
     masks = {"hot": hot, "noisy": noisy, "dead": maps.dead}
-    return as_dataset(maps).assign_coords({name: (FRAME_DIMS, mask) for name, mask in masks.items()}).assign_attrs(facts)
+    return (
+        as_dataset(maps).assign_coords({name: (FRAME_DIMS, mask) for name, mask in masks.items()}).assign_attrs(facts)
+    )
 
 
 def _from_scenes(stacks: Sequence[Stack]) -> xr.Dataset:

@@ -146,7 +146,9 @@ def spread_frames(
     tasks = [
         partial(_load_frame, stack.loader(slice(z, z + 1), slice(capture, capture + 1)), window)
         for stack in chosen
-        for z, capture in (divmod(at, stack.captures) for at in _evenly(stack.planes * stack.captures, most // len(chosen)))
+        for z, capture in (
+            divmod(at, stack.captures) for at in _evenly(stack.planes * stack.captures, most // len(chosen))
+        )
     ]
     frames: dict[int, Array] = {}
     _run(tasks, all(stack.is_stored for stack in chosen), frames.__setitem__)

@@ -9,8 +9,11 @@ import xarray as xr
 from fmdscale.errors import InputError, StoreError
 from fmdscale.io.opening import is_store, open_groups
 from fmdscale.io.storage.location import Location, Source
+from fmdscale.ops.camera import STEP, Camera, Origin, corrected_groups
+from fmdscale.progress import note
 from fmdscale.saving.guards import refuse_own_source
 from fmdscale.saving.save import as_groups
+from fmdscale.studies.camera.notice import defect_notice
 from fmdscale.studies.report.findings import examine
 from fmdscale.studies.report.page import SIGNATURE, render
 from fmdscale.studies.report.stacks import list_stacks, pair
@@ -40,6 +43,8 @@ def report(
     stacks: int = 200,
     title: str | None = None,
     axes: str | None = None,
+    camera: Camera | None = None,
+    origin: Origin = None,
 ) -> pd.DataFrame:
     """Write a page on the source's noise, drift, bleaching and clipping, with the stacks that need attention first.
 
@@ -50,17 +55,18 @@ def report(
         stacks: The most to measure. Beyond that, they are sampled evenly from the configurations.
         title: By default, the source's name.
         axes: A letter for each axis of the source's arrays or files, if they do not name them rightly.
+        camera, origin: An sCMOS camera's maps, as for `denoise`. The source is measured after its correction.
 
     Returns:
         A row for each measured stack: the columns of `survey`, ``psnr_gain`` in dB, the averaged frames that a
         denoised one is ``worth``, its reasons for ``attention``, and the ``failure`` if it could not be read.
     """
-    page, origin, result_origin = Location.of(target), _location(source), _location(denoised)
+    page, place, result_origin = Location.of(target), _location(source), _location(denoised)
     _check_target(page)
     if stacks < 1:
         raise InputError(f"stacks is {stacks}, but a report measures at least one.")
     groups, result_groups = (
-        _groups(source, axes),
+        corrected_groups(_groups(source, axes), camera, origin),
         {} if denoised is None else _groups(denoised, None if result_origin else axes),
     )
     refuse_own_source([*groups.values(), *result_groups.values()], page)
@@ -71,10 +77,14 @@ def report(
             f"{result_origin or 'The denoised result'} has no stack with the labels, captures and frame size of one in "
             "the source. Give the source that it was made from, with the same --axes."
         )
+    if camera is None and any(step["operation"] == STEP for stack in results.values() for step in stack.recipe):
+        raise InputError("The result was made with a camera's maps. Give the same --camera, to compare like with like.")
     findings = examine(listed, results, result_groups, stacks)
     if not findings.measured:
-        raise InputError(f"{origin or 'The source'} has nothing but NaN in the stacks that were read.")
-    text = render(title or (origin.name if origin else "Images"), groups, result_groups, findings)
+        raise InputError(f"{place or 'The source'} has nothing but NaN in the stacks that were read.")
+    if notice := defect_notice(groups.values()):
+        note(notice)
+    text = render(title or (place.name if place else "Images"), groups, result_groups, findings, notice)
     _check_target(page)  # something may have taken the name meanwhile
     page.write([text.encode(errors="replace")])
     return findings.table()

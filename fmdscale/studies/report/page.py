@@ -80,7 +80,9 @@ def _section(stack: Stack, peers: Sequence[Stack], findings: Findings) -> dict[s
     }
 
 
-def render(title: str, groups: Mapping[str, xr.Dataset], results: Mapping[str, xr.Dataset], findings: Findings) -> str:
+def render(
+    title: str, groups: Mapping[str, xr.Dataset], results: Mapping[str, xr.Dataset], findings: Findings, defects: str
+) -> str:
     everything, measured, flagged = map(by_configuration, (findings.stacks, findings.measured, findings.attention))
     examples = _examples(findings)
     anchors = {key: f"configuration-{i}" for i, key in enumerate(examples, 1)}
@@ -107,6 +109,7 @@ def render(title: str, groups: Mapping[str, xr.Dataset], results: Mapping[str, x
         contents=list(describe_groups(dict(list(groups.items())[:_MOST_GROUPS]))),
         most_groups=_MOST_GROUPS,
         recipe=recipe,
+        defects=defects,
         kinds=Counter(kind for reasons in findings.attention.values() for kind in {one.kind for one in reasons}),
         flagged=list(findings.attention.items())[:_MOST_FLAGGED],
         rows=[row(key) for key in listed],
