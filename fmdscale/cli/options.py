@@ -134,7 +134,7 @@ class Pooling:
 @dataclass(frozen=True)
 class CameraOptions:
     camera: str | None = None
-    """Its maps: a file from `fmdscale camera`, a folder of the maker's TIFFs, or offset=FILE,variance=FILE,gain=FILE."""
+    """Its maps: a file from `fmdscale camera`, a folder of a maker's TIFFs, or offset=FILE,variance=FILE,gain=FILE."""
     origin: str | None = None
     """If the frames are a region of the sensor, the row and column of their first pixel, from 0: Y,X."""
 

@@ -127,11 +127,12 @@ def cloned(array: Any) -> Any:
     import dask.array as da
 
     old = array.dask.layers
-    layers = {name: layer if isinstance(layer, Blockwise) else _Renamable(layer) for name, layer in old.items()}
+    kept = marked_layers(array.dask, "constant")
+    layers = {
+        name: layer if isinstance(layer, Blockwise) or name in kept else _Renamable(layer) for name, layer in old.items()
+    }
     renamable = da.Array(HighLevelGraph(layers, array.dask.dependencies), array.name, array.chunks, meta=array)
-    constants = [
-        Delayed(key, renamable.dask, layer=name) for name in marked_layers(array.dask, "constant") for key in old[name]
-    ]
+    constants = [Delayed(key, renamable.dask, layer=name) for name in kept for key in old[name]]
     again = clone(renamable, omit=constants, seed=_CLONE_SEED)
     attributes = [f"fmdscale_{mark}" for mark in get_args(Mark)]
     for name, layer in old.items():

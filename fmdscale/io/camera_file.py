@@ -61,7 +61,8 @@ def _find_in_folder(folder: Location) -> dict[str, Any]:
                 f"{folder} has several {kind} maps: {', '.join(matches)}. Name each file, as in "
                 "--camera offset=A.tif,variance=B.tif, or with a dict in Python."
             )
-        found |= {kind: folder / name for name in matches}
+        if matches:
+            found[kind] = folder / matches[0]
     if "offset" not in found:
         raise InputError(f"{folder} has no TIFF file with 'offset' in its name. {_HOW_TO_GIVE}")
     return found

@@ -22,7 +22,9 @@ def robust_deviation(values: Array) -> float:
 
 
 def _typical(values: Array) -> float:
-    return float(np.median(values[np.isfinite(values)]))
+    """The median, of an even sample if the map is large."""
+    sample = values.ravel()[:: values.size // 2**16 | 1]
+    return float(np.median(sample[np.isfinite(sample)]))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 from fmdscale.errors import InputError
 from fmdscale.kernels.camera.correction import Typical, residual_at
 from fmdscale.kernels.camera.maps import CameraMaps
+from fmdscale.kernels.denoise.tiling import middle
 from fmdscale.kernels.jit import kernel
 from fmdscale.kernels.types import Array, Floats, as_floats
 
@@ -24,6 +25,7 @@ _TURNS: dict[str, Callable[[Array], Array]] = {
 }
 _FEWEST_SITES, _MOST_SITES = 16, 128
 _BY_CHANCE = 0.1  # the share of ordinary pixels that stand out
+_SIDE = 256
 _ORDINARY_SITES = 512
 
 
@@ -36,49 +38,54 @@ def _residuals(frame: Floats, sites: Array) -> Floats:
     return residuals
 
 
-def _worst_sites(deviation: Array) -> tuple[Array, Array]:
-    """The flat positions of the largest deviations that are not on the border, and their sizes."""
-    inner = deviation[1:-1, 1:-1]
-    count = int(np.clip(inner.size // 400, _FEWEST_SITES, _MOST_SITES))
-    rows, columns = np.unravel_index(np.argpartition(inner, -count, axis=None)[-count:], inner.shape)
-    return ((rows + 1) * deviation.shape[1] + columns + 1).astype(np.int32), inner[rows, columns]
+def _worst_pixels(offset: Array, variance: Array) -> tuple[Array, Array, Array]:
+    """The rows and columns of the pixels that stand out most, and how far each surely does by its offset alone."""
+    offset = np.nan_to_num(offset - np.median(np.nan_to_num(offset[::8]), axis=0))
+    sharp = np.diff(np.diff(offset, 2, axis=0), 2, axis=1) / 4  # as `residual_at`: glow and steps do not count
+    excess, variance = np.minimum(abs(offset[1:-1, 1:-1]), abs(sharp)), np.nan_to_num(variance[1:-1, 1:-1], posinf=0)
+    count = int(np.clip(excess.size // 400, _FEWEST_SITES, _MOST_SITES))
+    at = np.unravel_index(np.argpartition(excess**2 + variance, -count, axis=None)[-count:], excess.shape)
+    return at[0] + 1, at[1] + 1, excess[at] - 3 * np.sqrt(variance[at])
 
 
 @dataclass(frozen=True)
 class Landmarks:
-    """Where a frame should show the maps' worst pixels, for each way in which the maps may lie."""
+    """Where the middle of a frame should show the maps' worst pixels, for each way in which the maps may lie."""
 
     sites: dict[str, Array]
-    deviations: Array  # in counts, expected at the sites as given
+    excess: Array  # in counts: the least by which the sites as given stand out
 
     @classmethod
     def of(cls, sensor: CameraMaps, region: tuple[slice, slice]) -> "Landmarks":
-        pattern = sensor.offset - np.median(np.nan_to_num(sensor.offset[:: len(sensor.offset) // 64 + 1]), axis=0)
-        deviation = np.nan_to_num(np.sqrt(pattern**2 + sensor.variance), posinf=0)
-        shape = deviation[region].shape
+        shape, sites, excess = sensor.offset[region].shape, {}, {}
         if min(shape) < 16:
             return cls({}, np.empty(0))
-        views = {name: turn(deviation)[region] for name, turn in _TURNS.items()}
-        found = {name: _worst_sites(view) for name, view in views.items() if view.shape == shape}
-        return cls({name: sites for name, (sites, _) in found.items()}, found[_AS_GIVEN][1])
+        window = middle(shape, _SIDE)
+        for name, turn in _TURNS.items():
+            if (offset := turn(sensor.offset)[region]).shape == shape:
+                rows, columns, excess[name] = _worst_pixels(offset[window], turn(sensor.variance)[region][window])
+                sites[name] = ((rows + window[0].start) * shape[1] + columns + window[1].start).astype(np.int32)
+        return cls(sites, excess[_AS_GIVEN])
 
     def check(self, frame: Floats) -> None:
         if not self.sites:
             return
-        rows, columns = (np.linspace(1, size - 2, 24, dtype=np.int32) for size in frame.shape)
+        spans = middle(frame.shape, _SIDE)
+        rows, columns = (np.linspace(span.start + 1, span.stop - 2, 24, dtype=np.int32) for span in spans)
         ordinary = np.sort(_residuals(frame, (rows[:, None] * frame.shape[1] + columns).ravel()))
         if not (threshold := ordinary[int((1 - _BY_CHANCE) * len(ordinary))]) > 0:
             return
-        seen = {name: _residuals(frame, sites) > threshold for name, sites in self.sites.items()}
-        count, turn = len(self.deviations), max(seen, key=lambda name: seen[name].sum())
+        residuals = {name: _residuals(frame, sites) for name, sites in self.sites.items()}
+        seen = {name: values > threshold for name, values in residuals.items()}
+        count, turn = len(self.excess), max(seen, key=lambda name: seen[name].sum())
         beyond_chance = _BY_CHANCE * count + 7 * np.sqrt(_BY_CHANCE * count)
         if seen[turn].sum() > max(beyond_chance, 2 * seen[_AS_GIVEN].sum()):
             raise InputError(
                 f"The camera's maps are {turn}: the frames' hot and noisy pixels lie where those of the {turn} maps "
                 "do. Turn the maps to match, or record the darks with the software and settings of the images."
             )
-        obvious = seen[_AS_GIVEN][self.deviations > 5 * threshold]
-        if len(obvious) >= 8 and obvious.mean() < 0.25:
+        obvious = seen[_AS_GIVEN][(self.excess > 3 * threshold) & (residuals[_AS_GIVEN] > 0)]  # 0 where it is clipped
+        if len(obvious) >= 4 and obvious.mean() < 0.3:
             raise InputError(
                 "The frames lack the hot and noisy pixels of the camera's maps. Check the origin, and that the maps "
                 "are of this camera, mode and exposure time. The frames must be raw: not corrected or registered."

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fmdscale.kernels.jit import kernel
+from fmdscale.kernels.jit import inline, kernel
 from fmdscale.kernels.types import Array, Floats, as_floats
 
 _MOST_RAYS = 4  # in one pixel
@@ -10,19 +10,27 @@ _RAY_DEVIATIONS = 8
 _SAMPLED_PIXELS = 1024
 
 
+@inline
+def _insert(highest: Floats, y: int, x: int, value: float) -> None:
+    rank = _MOST_RAYS - 1
+    while rank and highest[rank - 1, y, x] < value:
+        highest[rank, y, x] = highest[rank - 1, y, x]
+        rank -= 1
+    highest[rank, y, x] = value
+
+
 @kernel
 def _accumulate(frames: Floats, counts: Array, sums: Array, highest: Floats) -> None:
     for y in range(frames.shape[1]):
-        for frame in frames:
+        for t in range(len(frames)):
             for x in range(frames.shape[2]):
-                if abs(value := frame[y, x]) < np.inf:
+                value = frames[t, y, x]
+                if abs(value) < np.inf:
                     counts[y, x] += 1
                     sums[0, y, x] += value
                     sums[1, y, x] += np.float64(value) ** 2
-                    if value > highest[-1, y, x]:
-                        for rank in range(len(highest)):
-                            other = highest[rank, y, x]
-                            highest[rank, y, x], value = max(value, other), min(value, other)
+                    if value > highest[_MOST_RAYS - 1, y, x]:
+                        _insert(highest, y, x, value)
 
 
 @kernel
