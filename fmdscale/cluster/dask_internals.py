@@ -129,7 +129,8 @@ def cloned(array: Any) -> Any:
     old = array.dask.layers
     kept = marked_layers(array.dask, "constant")
     layers = {
-        name: layer if isinstance(layer, Blockwise) or name in kept else _Renamable(layer) for name, layer in old.items()
+        name: layer if isinstance(layer, Blockwise) or name in kept else _Renamable(layer)
+        for name, layer in old.items()
     }
     renamable = da.Array(HighLevelGraph(layers, array.dask.dependencies), array.name, array.chunks, meta=array)
     constants = [Delayed(key, renamable.dask, layer=name) for name in kept for key in old[name]]

@@ -76,7 +76,7 @@ class _Correction:
             digest.update(np.ascontiguousarray(values, "<f4").data)
         if not np.isfinite(maps.offset + maps.variance + maps.gain).any():
             raise InputError("The camera's maps are NaN in the whole region of these frames. Check the origin.")
-        return cls(*correction_tables(maps), Landmarks.of(sensor, region), digest.hexdigest())
+        return cls(*correction_tables(maps), Landmarks.of(maps), digest.hexdigest())
 
     def __call__(self, frames: xr.Variable) -> xr.Variable:
         # As a block of the graph, the tables go to each worker once. Inside the kernel they would go with each task.

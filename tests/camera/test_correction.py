@@ -28,6 +28,13 @@ def test_offset_and_gain_follow_the_formula_and_sound_pixels_are_not_mixed():
     np.testing.assert_allclose(result, (frames - offset) / gain * gain.mean() + offset.mean(), rtol=1e-6)
 
 
+def test_a_gain_map_that_is_only_noise_is_not_printed_on_the_frames(ideal):
+    raw, maps = record(ideal, (photons := even(2000, 2))), ideal.copy(deep=True)
+    maps["gain"] *= np.random.default_rng(1).normal(1, 0.025, SHAPE).astype(np.float32)
+    assert error(fs.correct_camera(raw, maps), photons) < error(raw, photons) + 0.1
+    assert error(fs.correct_camera(record(maps, photons), maps), photons) < error(raw, photons) + 0.1
+
+
 @pytest.mark.parametrize("method", ["bm3d", "bm4d", "fmdnet", "nlm"])
 def test_a_camera_with_defects_scores_like_an_ideal_one(camera, ideal, method):
     photons, maps = cells(), fs.calibrate_camera(record(camera, even(0, 200), 1), record(camera, even(3000, 20), 2))
@@ -36,10 +43,10 @@ def test_a_camera_with_defects_scores_like_an_ideal_one(camera, ideal, method):
     assert error(fs.denoise(record(camera, photons), method), photons) > best + 5
 
 
-def test_estimates_averages_and_checks_see_the_corrected_frames(camera):
+def test_estimates_averages_and_checks_see_the_corrected_frames(camera, ideal):
     raw = record(camera, (photons := cells(16, 60)))
     noise = fs.estimate_noise(raw, camera=camera)
-    assert float(noise.a) == pytest.approx(2, rel=0.05)
+    assert float(noise.a) == pytest.approx(float(fs.estimate_noise(record(ideal, photons)).a), rel=0.02)
     assert error(fs.average(raw, 16, "bin", camera=camera)[0], photons[0]) < error(raw.mean(0), photons[0]) - 10
     np.testing.assert_allclose(fs.ground_truth(raw, camera=camera), fs.correct_camera(raw, camera).mean(0), rtol=1e-5)
     result = fs.denoise(raw, "bm3d", noise=noise, camera=camera)
@@ -71,7 +78,7 @@ def test_what_is_no_measurement_stays(camera):
 
 
 def test_a_region_gives_its_origin(camera):
-    raw = record(camera, cells(2))[:, 8:48, 20:]
+    raw = record(camera, even(2, 2))[:, 8:48, 20:]
     cropped = camera.isel(y=slice(8, 48), x=slice(20, None))
     np.testing.assert_array_equal(fs.correct_camera(raw, camera, origin=(8, 20)), fs.correct_camera(raw, cropped))
     for origin, message in ((None, "origin=\\(Y, X\\)"), ((8, 21), "overhang"), ((-1, 0), "from 0"), ((3, 9), "lack")):
@@ -135,7 +142,9 @@ def test_on_a_cluster_the_maps_are_sent_once_and_a_movie_is_read_by_range(camera
     monkeypatch.setattr(submission, "_SMALLEST_BATCH", 2)
     fs.save(fs.simulate("organelles", fovs=2, captures=16, shape=SHAPE, camera=camera).raw, tmp_path / "raw.zarr")
     fs.save(fs.simulate("flat", photons=0, captures=40, shape=SHAPE, camera=camera).raw, tmp_path / "darks.zarr")
-    result = fs.denoise(fs.open_archive(tmp_path / "raw.zarr").raw, "bm4d", noise=(2, -191), neighbours=1, camera=camera)
+    result = fs.denoise(
+        fs.open_archive(tmp_path / "raw.zarr").raw, "bm4d", noise=(2, -191), neighbours=1, camera=camera
+    )
     sent, dumps = [], runners.cloudpickle.dumps
     loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **loopback) as cluster, Client(cluster):

@@ -1,23 +1,28 @@
 """Making a frame look as if all its pixels had one offset, one gain and about one noise.
 
-Offset and gain are undone exactly. A noisy pixel is then averaged with what its neighbours predict for it, by the
-inverse of its variance, and a dead one is replaced by that. Estimators and denoisers need to know nothing of the maps.
+Offset and gain are undone exactly. A noisy pixel is then averaged with what its neighbours predict for it, according
+to its variance, and a dead one is replaced by that. Estimators and denoisers need to know nothing of the maps.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fmdscale.kernels.camera.maps import CameraMaps
+from fmdscale.kernels.camera.maps import CameraMaps, even_sample, robust_deviation
 from fmdscale.kernels.clipping import clipping_limits
+from fmdscale.kernels.filters import box_mean
 from fmdscale.kernels.jit import inline, kernel
 from fmdscale.kernels.types import Array, Floats, as_floats
 
 RESIDUAL_VARIANCE = 2.25  # of `residual_at` in white noise of variance 1
 
-_LEAST_EXCESS = 0.25  # a pixel whose variance is within this share of a typical one's is left alone
+_LEAST_NOISY = 2  # times the typical read variance. A pixel with less is never mixed with its neighbours.
+_WIDEST_PATCH = 16
 _MOST_PULL = 5  # in deviations of the pixel's own noise, so that no real light is taken away
-_SAMPLED_PIXELS = 2048
+_SLOPE_PIXELS, _GAIN_PIXELS = 2**10, 2**14  # how many of a frame's are sampled
+_SMOOTH_SIDE = 15
+# The shares of a gain map's fine pattern that may be false, and how likely each is before a frame is seen.
+_FALSE_SHARES, _PRIOR = np.array([0, 0.25, 0.5, 0.75, 1]), np.array([0.64, 0.02, 0.02, 0.02, 0.3])
 
 
 class Typical(NamedTuple):
@@ -25,18 +30,30 @@ class Typical(NamedTuple):
 
     offset: float
     variance: float
+    gains_differ: bool
+
+
+def _fine_pattern(scale: Floats) -> Floats:
+    """The small differences between nearby pixels: the part of a gain map that may be only its own noise."""
+    if scale.min() == scale.max():
+        return np.zeros_like(scale)
+    fine = scale - box_mean(scale, _SMOOTH_SIDE)
+    fine[abs(fine) > 5 * robust_deviation(even_sample(fine))] = 0
+    return fine
 
 
 def correction_tables(maps: CameraMaps) -> tuple[Floats, Typical]:
-    """As ``(3, y, x)``: each pixel's offset, the inverse of its relative gain, and its variance, infinite if dead."""
+    """For each pixel: its offset, its inverse relative gain, its variance (infinite if dead), and `_fine_pattern`."""
     alive = ~maps.dead
     # With means rather than medians, the frame's brightness stays what it was without its defects.
     offset = float(np.mean(maps.offset, where=alive & ~maps.hot, dtype=np.float64))
     gain = np.float32(np.mean(maps.gain, where=alive, dtype=np.float64))
-    tables = np.stack([maps.offset, gain / maps.gain, maps.variance]).astype(np.float32, copy=False)
-    tables[2] *= tables[1] ** 2
-    tables[:, maps.dead] = np.array([[offset], [1], [np.inf]])
-    return tables, Typical(offset, maps.typical_variance)
+    tables = np.empty((4, *alive.shape), np.float32)
+    tables[0], tables[1] = maps.offset, gain / maps.gain
+    tables[2] = maps.variance * tables[1] ** 2
+    tables[:3, maps.dead] = np.array([[offset], [1], [np.inf]])
+    tables[3] = _fine_pattern(tables[1])
+    return tables, Typical(offset, maps.typical_variance, bool(tables[3].any()))
 
 
 @inline
@@ -47,14 +64,14 @@ def residual_at(frame: Floats, y: int, x: int) -> float:
     return frame[y, x] - 0.5 * sides + 0.25 * corners  # type: ignore[no-any-return]
 
 
-@inline
+@kernel
 def _shot_noise_slope(light: Floats, read_variance: float) -> float:
     """Roughly, the variance that each count of light adds in this frame.
 
     A gain map cannot tell it: makers give theirs in counts per electron, or relative to its mean.
     """
     height, width = light.shape
-    step = max(int(np.sqrt(light.size / _SAMPLED_PIXELS)), 3)
+    step = max(int(np.sqrt(light.size / _SLOPE_PIXELS)), 3)
     limit, variance, level = np.inf, 0.0, 0.0
     for _ in range(3):  # each round leaves out more of the noisy pixels
         squares, total, count = 0.0, 0.0, 0
@@ -68,77 +85,130 @@ def _shot_noise_slope(light: Floats, read_variance: float) -> float:
     return max(variance - read_variance, 0.0) / max(level, np.sqrt(read_variance), 1e-12)
 
 
+@kernel
+def _pattern_in_frame(light: Floats, fine: Floats, read_variance: float, slope: float) -> tuple[float, float]:
+    """The weighted regression of a corrected frame on the pattern that it was multiplied by, and its variance."""
+    step = max(int(np.sqrt(light.size / _GAIN_PIXELS)), 3)
+    product, energy, scatter = 0.0, 0.0, 0.0
+    for y in range(1, light.shape[0] - 1, step):
+        for x in range(1, light.shape[1] - 1, step):
+            residual = residual_at(light, y, x)
+            # This mix of the pixel and its neighbours shares no noise with the residual.
+            level = 0.2 * (light[y, x] + light[y - 1, x] + light[y + 1, x] + light[y, x - 1] + light[y, x + 1])
+            level += 0.2 / RESIDUAL_VARIANCE * residual
+            variance = RESIDUAL_VARIANCE * (read_variance + slope * level)
+            if level > 0 and 0 < residual**2 < 16 * variance:
+                expected = level * residual_at(fine, y, x)
+                term = expected * residual / variance
+                product, energy, scatter = product + term, energy + expected**2 / variance, scatter + term**2
+    return product / energy, scatter / energy**2
+
+
+def _false_share(light: Floats, fine: Floats, read_variance: float, slope: float) -> float:
+    """How much of the gain map's fine pattern the frame does not bear out.
+
+    A maker's map does not say how certain it is, and many are mostly noise. Dividing by one prints it on the frame.
+    """
+    share, variance = _pattern_in_frame(light, fine, read_variance, slope)
+    if not (np.isfinite(share) and variance > 0):
+        return 0.0
+    misfit = (share - _FALSE_SHARES) ** 2 / (2 * variance)
+    odds = _PRIOR * np.exp(misfit.min() - misfit)
+    return round(float((odds * _FALSE_SHARES).sum() / odds.sum()), 1)
+
+
 @inline
-def _neighbour_means(light: Floats, variance: Floats, sound: float, y: int, x: int, step: int) -> tuple[float, ...]:
-    """The weighted sum and the weight of the four side neighbours, then of the four corners. Noisy ones count less."""
-    height, width = light.shape
+def _neighbour(light: Floats, variance: Floats, sound: np.float32, y: int, x: int) -> tuple[np.float32, np.float32]:
+    """A pixel's weighted light and its weight, which is less if it is noisy, and 0 if it is dead or not there."""
+    if not (0 <= y < light.shape[0] and 0 <= x < light.shape[1]):
+        return np.float32(0), np.float32(0)
+    row, column = np.uintp(y), np.uintp(x)
+    if not abs(light[row, column]) < np.inf:
+        return np.float32(0), np.float32(0)
+    weight = sound / max(variance[row, column], sound)
+    return weight * light[row, column], weight
+
+
+@inline
+def _four_around(
+    light: Floats, variance: Floats, sound: np.float32, y: int, x: int, dy: int, dx: int
+) -> tuple[float, float]:
+    """The sums of `_neighbour` at one offset and at its three quarter turns."""
+    a, b = _neighbour(light, variance, sound, y + dy, x + dx), _neighbour(light, variance, sound, y - dy, x - dx)
+    c, d = _neighbour(light, variance, sound, y + dx, x - dy), _neighbour(light, variance, sound, y - dx, x + dy)
+    return float(a[0] + b[0] + c[0] + d[0]), float(a[1] + b[1] + c[1] + d[1])
+
+
+@inline
+def _pull(light: Floats, variance: Floats, scale: float, read_variance: float, slope: float, y: int, x: int) -> float:
+    """How far a noisy or dead pixel moves toward what its neighbours predict."""
+    step, sound = 0, np.float32(max(3 * read_variance, 1e-12))
     sides, side_weight, corners, corner_weight = 0.0, 0.0, 0.0, 0.0
-    for dy in range(-1, 2):
-        for dx in range(-1, 2):
-            row, column = y + step * dy, x + step * dx
-            if (dy or dx) and 0 <= row < height and 0 <= column < width and abs(light[row, column]) < np.inf:
-                weight = 1.0 if variance[row, column] <= sound else sound / variance[row, column]
-                if dy and dx:
-                    corners, corner_weight = corners + weight * light[row, column], corner_weight + weight
-                else:
-                    sides, side_weight = sides + weight * light[row, column], side_weight + weight
-    return sides, side_weight, corners, corner_weight
-
-
-@inline
-def _pulled(light: Floats, tables: Floats, read_variance: float, slope: float, y: int, x: int) -> float:
-    """A noisy or dead pixel's light, with the help of its neighbours."""
-    step, sound = 1, max(3 * read_variance, 1e-12)
-    sides, side_weight, corners, corner_weight = _neighbour_means(light, tables[2], sound, y, x, step)
-    while side_weight + corner_weight == 0:  # inside a patch of dead pixels
+    while side_weight + corner_weight == 0:  # more than one round only inside a patch of dead pixels
         step += 1
-        if step > 16:
-            return light[y, x]  # type: ignore[no-any-return]
-        sides, side_weight, corners, corner_weight = _neighbour_means(light, tables[2], sound, y, x, step)
+        if step > _WIDEST_PATCH:
+            return 0.0
+        sides, side_weight = _four_around(light, variance, sound, y, x, step, 0)
+        corners, corner_weight = _four_around(light, variance, sound, y, x, step, step)
     predicted = (sides + corners) / (side_weight + corner_weight)
     shot = slope * max(predicted, 0.0)
-    usual, own = read_variance + shot, tables[2, y, x] + shot * tables[1, y, x]
-    if own <= (1 + _LEAST_EXCESS) * usual:
-        return light[y, x]  # type: ignore[no-any-return]
+    usual, own = read_variance + shot, variance[y, x] + shot * scale
     if side_weight > 1.5 and corner_weight > 3.5 and step == 1:
         # The plain mean is too low on top of a spot. Add the curvature, as far as it stands out of the noise.
         curvature = sides / side_weight - corners / corner_weight
         doubt = 4 * usual * (1 / side_weight + 1 / corner_weight)
         if curvature**2 > doubt:
             predicted += (1 - doubt / curvature**2) * (sides / side_weight + curvature - predicted)
-    weight, reach = (usual / own) ** 0.75, _MOST_PULL * np.sqrt(own)
-    return light[y, x] + min(max((1 - weight) * (predicted - light[y, x]), -reach), reach)  # type: ignore[no-any-return]
+    # A power of 1/2 would leave it a typical pixel's variance, and 1 would give it its due weight in a mean.
+    root = np.sqrt(min(usual / own, 1.0))
+    weight, reach = root * np.sqrt(root), _MOST_PULL * np.sqrt(own)
+    return min(max((1 - weight) * (predicted - light[y, x]), -reach), reach)  # type: ignore[no-any-return]
 
 
 @kernel
-def _correct(frame: Floats, tables: Floats, offset: float, read_variance: float, kept: Floats, out: Floats) -> None:
-    """``kept`` are the two values that are no measurements, or NaN."""
-    height, width = frame.shape
-    light, base, floor, ceiling = np.empty_like(frame), np.float32(offset), kept[0], kept[1]
-    for y in range(height):
-        for x in range(width):
-            value, counts = frame[y, x], (frame[y, x] - tables[0, y, x]) * tables[1, y, x]
-            is_kept = (value == floor) | (value == ceiling)
-            light[y, x] = value - base if is_kept else counts
-            out[y, x] = value if is_kept else counts + base
-    slope, noisy = _shot_noise_slope(light, read_variance), np.float32((1 + 2 * _LEAST_EXCESS) * read_variance)
-    for y in range(height):
-        for x in range(width):
-            if tables[2, y, x] > noisy and abs(frame[y, x]) < np.inf:
-                out[y, x] = _pulled(light, tables, read_variance, slope, y, x) + base
+def _light(frame: Floats, tables: Floats, false_share: float, offset: float, kept: Floats, light: Floats) -> None:
+    """The counts above the offset, at the mean gain. ``kept`` are the two values that are no measurements, or NaN."""
+    share, base, floor, ceiling = np.float32(false_share), np.float32(offset), kept[0], kept[1]
+    offsets, scales, fine = tables[0].ravel(), tables[1].ravel(), tables[3].ravel()
+    pixels, flat = frame.ravel(), light.ravel()
+    for i in range(len(pixels)):
+        counts = (pixels[i] - offsets[i]) * (scales[i] - share * fine[i])
+        flat[i] = pixels[i] - base if (pixels[i] == floor) | (pixels[i] == ceiling) else counts
 
 
-def _saturation(frame: Floats) -> float:
-    highest = np.fmax.reduce(frame, axis=None)
-    return clipping_limits(frame)[1] if np.count_nonzero(frame == highest) > 6 else np.inf
+@kernel
+def _mend(light: Floats, tables: Floats, offset: float, read_variance: float, slope: float, out: Floats) -> None:
+    """Pull the noisy pixels toward their neighbours, and add the offset."""
+    variance, noisy = tables[2], np.float32(_LEAST_NOISY * read_variance)
+    columns, base = np.empty(light.shape[1], np.int64), np.float32(offset)
+    for y in range(light.shape[0]):
+        for x in range(light.shape[1]):
+            out[y, x] = light[y, x] + base
+        count = 0
+        for x in range(light.shape[1]):  # listed without a branch, which could not be predicted
+            columns[np.uintp(count)] = x
+            count += variance[y, x] > noisy
+        for i in range(count):
+            x = columns[i]
+            if abs(light[y, x]) < np.inf:
+                out[y, x] += _pull(light, variance, tables[1, y, x], read_variance, slope, y, x)
 
 
 def correct_frame(frame: Array, tables: Floats, typical: Typical, out: Floats) -> None:
     """Correct one frame into ``out``. Blank frames, NaN, saturated pixels and zeros far under the offset stay."""
-    pixels = as_floats(frame)
-    if pixels.flat[0] == pixels.flat[-1] and (pixels == pixels.flat[0]).all():
+    pixels, tables = as_floats(frame), as_floats(tables)
+    if np.isnan(highest := pixels.max()):
+        highest = np.fmax.reduce(pixels, axis=None)
+    if (ties := np.count_nonzero(pixels == highest)) in (0, pixels.size):
         out[...] = pixels
         return
     floor = 0 if typical.offset > 6 * np.sqrt(typical.variance) else np.nan
-    kept = np.array([floor, _saturation(pixels)], np.float32)
-    _correct(pixels, as_floats(tables), typical.offset, typical.variance, kept, out)
+    kept = np.array([floor, clipping_limits(pixels)[1] if ties > 6 else np.nan], np.float32)
+    _light(pixels, tables, 0.0, typical.offset, kept, light := np.empty_like(pixels))
+    slope = _shot_noise_slope(light, typical.variance)
+    if typical.gains_differ and (share := _false_share(light, tables[3], typical.variance, slope)):
+        _light(pixels, tables, share, typical.offset, kept, light)
+        slope = _shot_noise_slope(light, typical.variance)
+    _mend(light, tables, typical.offset, typical.variance, slope, out)
+    if ties > 6:  # taking the offset off and adding it again may have rounded them
+        out[(pixels == kept[1]) & (abs(out - kept[1]) < 1e-6 * abs(kept[1]))] = kept[1]

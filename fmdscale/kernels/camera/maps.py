@@ -21,10 +21,14 @@ def robust_deviation(values: Array) -> float:
     return 1.4826 * float(np.median(abs(values - np.median(values))))
 
 
+def even_sample(values: Array) -> Array:
+    """Enough of a map's finite values for a median."""
+    sample = values.ravel()[:: values.size // 2**15 | 1]
+    return sample[np.isfinite(sample)]
+
+
 def _typical(values: Array) -> float:
-    """The median, of an even sample if the map is large."""
-    sample = values.ravel()[:: values.size // 2**16 | 1]
-    return float(np.median(sample[np.isfinite(sample)]))
+    return float(np.median(even_sample(values)))
 
 
 @dataclass(frozen=True)

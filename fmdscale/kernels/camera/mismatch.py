@@ -3,7 +3,6 @@
 The maps' worst pixels stand out of any dim frame. If they do not, and do once the maps are turned, the maps are wrong.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,13 +15,6 @@ from fmdscale.kernels.jit import kernel
 from fmdscale.kernels.types import Array, Floats, as_floats
 
 _AS_GIVEN = "as given"
-_TURNS: dict[str, Callable[[Array], Array]] = {
-    _AS_GIVEN: np.asarray,
-    "transposed": np.transpose,
-    "upside down": np.flipud,
-    "mirrored left to right": np.fliplr,
-    "turned by 180 degrees": np.flip,
-}
 _FEWEST_SITES, _MOST_SITES = 16, 128
 _BY_CHANCE = 0.1  # the share of ordinary pixels that stand out
 _SIDE = 256
@@ -54,25 +46,31 @@ class Landmarks:
 
     sites: dict[str, Array]
     excess: Array  # in counts: the least by which the sites as given stand out
+    ordinary: Array  # sites on a grid
 
     @classmethod
-    def of(cls, sensor: CameraMaps, region: tuple[slice, slice]) -> "Landmarks":
-        shape, sites, excess = sensor.offset[region].shape, {}, {}
-        if min(shape) < 16:
-            return cls({}, np.empty(0))
-        window = middle(shape, _SIDE)
-        for name, turn in _TURNS.items():
-            if (offset := turn(sensor.offset)[region]).shape == shape:
-                rows, columns, excess[name] = _worst_pixels(offset[window], turn(sensor.variance)[region][window])
-                sites[name] = ((rows + window[0].start) * shape[1] + columns + window[1].start).astype(np.int32)
-        return cls(sites, excess[_AS_GIVEN])
+    def of(cls, maps: CameraMaps) -> "Landmarks":
+        height, width = maps.offset.shape
+        if min(height, width) < 16:
+            return cls({}, np.empty(0), np.empty(0))
+        window = middle((height, width), _SIDE)
+        top, left = (span.start for span in window)
+        rows, columns, excess = _worst_pixels(maps.offset[window], maps.variance[window])
+        y, x = rows + top, columns + left
+        turns = {
+            _AS_GIVEN: (y, x),
+            "upside down": (height - 1 - y, x),
+            "mirrored left to right": (y, width - 1 - x),
+            "turned by 180 degrees": (height - 1 - y, width - 1 - x),
+        } | ({"transposed": (x, y)} if height == width else {})
+        rows, columns = (np.linspace(1, size - 2, 24, dtype=np.int32) for size in maps.offset[window].shape)
+        ordinary = ((rows[:, None] + top) * width + columns + left).ravel().astype(np.int32)
+        return cls({name: (y * width + x).astype(np.int32) for name, (y, x) in turns.items()}, excess, ordinary)
 
     def check(self, frame: Floats) -> None:
         if not self.sites:
             return
-        spans = middle(frame.shape, _SIDE)
-        rows, columns = (np.linspace(span.start + 1, span.stop - 2, 24, dtype=np.int32) for span in spans)
-        ordinary = np.sort(_residuals(frame, (rows[:, None] * frame.shape[1] + columns).ravel()))
+        ordinary = np.sort(_residuals(frame, self.ordinary))
         if not (threshold := ordinary[int((1 - _BY_CHANCE) * len(ordinary))]) > 0:
             return
         residuals = {name: _residuals(frame, sites) for name, sites in self.sites.items()}
@@ -88,7 +86,8 @@ class Landmarks:
         if len(obvious) >= 4 and obvious.mean() < 0.3:
             raise InputError(
                 "The frames lack the hot and noisy pixels of the camera's maps. Check the origin, and that the maps "
-                "are of this camera, mode and exposure time. The frames must be raw: not corrected or registered."
+                "are of this camera, mode and exposure time, and not transposed. The frames must be raw: not "
+                "corrected or registered."
             )
 
 

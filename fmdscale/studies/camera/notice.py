@@ -15,7 +15,7 @@ from fmdscale.studies.camera.reading import spread_frames, stacks_in
 _FRAMES = 12
 _SIDE = 256
 _SMALLEST_SIDE = 32
-_FEWEST_DEFECTS = 3
+_FEWEST_DEFECTS = 4
 
 
 def _notice(images: xr.DataArray) -> str:
