@@ -43,6 +43,6 @@ def camera(
         refuse_own_source([*frames.values(), *lit], file)
         found = calibrate_camera(images=frames) if no_darks else calibrate_camera(frames, lit or None)
     print(*describe_camera(found), sep="\n")
-    save_camera(found, file, overwrite=overwrite)
+    save_camera(found, target, overwrite=overwrite)
     save_figure(found, figure)
     say(f"{figure} shows the maps. Use them with: --camera {redact(target)}")

@@ -92,7 +92,7 @@ def _detectors(detector: Detector, maps: CameraMaps, shape: tuple[int, int]) -> 
     typical = {"gain": maps.typical_gain, "read_noise": maps.typical_variance**0.5, "offset": maps.typical_offset}
     own = {"gain": maps.gain, "read_noise": maps.variance**0.5, "offset": maps.offset}
     pixels: dict[str, Any] = {name: np.nan_to_num(values) for name, values in own.items()}
-    return replace(detector, **typical), replace(detector, **pixels)  # type: ignore[arg-type]
+    return replace(detector, **typical), replace(detector, **pixels)
 
 
 def simulate_camera(

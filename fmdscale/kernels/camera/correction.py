@@ -118,51 +118,41 @@ def _false_share(light: Floats, fine: Floats, read_variance: float, slope: float
 
 
 @inline
-def _neighbour(light: Floats, variance: Floats, sound: np.float32, y: int, x: int) -> tuple[np.float32, np.float32]:
-    """A pixel's weighted light and its weight, which is less if it is noisy, and 0 if it is dead or not there."""
-    if not (0 <= y < light.shape[0] and 0 <= x < light.shape[1]):
-        return np.float32(0), np.float32(0)
-    row, column = np.uintp(y), np.uintp(x)
-    if not abs(light[row, column]) < np.inf:
-        return np.float32(0), np.float32(0)
-    weight = sound / max(variance[row, column], sound)
-    return weight * light[row, column], weight
+def _add(sums: tuple[float, float], light: float, variance: float, sound: float) -> tuple[float, float]:
+    """Add a neighbour to a weighted sum and its weight. It counts less if it is noisy, and not if dead or NaN."""
+    weight = sound / max(variance, sound)
+    return (sums[0] + weight * light, sums[1] + weight) if abs(light) < np.inf else sums
 
 
 @inline
-def _four_around(
-    light: Floats, variance: Floats, sound: np.float32, y: int, x: int, dy: int, dx: int
-) -> tuple[float, float]:
-    """The sums of `_neighbour` at one offset and at its three quarter turns."""
-    a, b = _neighbour(light, variance, sound, y + dy, x + dx), _neighbour(light, variance, sound, y - dy, x - dx)
-    c, d = _neighbour(light, variance, sound, y + dx, x - dy), _neighbour(light, variance, sound, y - dx, x + dy)
-    return float(a[0] + b[0] + c[0] + d[0]), float(a[1] + b[1] + c[1] + d[1])
+def _either_side(at: int, step: int, size: int) -> tuple[np.uintp, np.uintp]:
+    """Two positions ``step`` away. One that would lie outside is mirrored."""
+    last = size - 1
+    return np.uintp(min(abs(at - step), last)), np.uintp(max(last - abs(last - at - step), 0))
 
 
 @inline
-def _pull(light: Floats, variance: Floats, scale: float, read_variance: float, slope: float, y: int, x: int) -> float:
-    """How far a noisy or dead pixel moves toward what its neighbours predict."""
-    step, sound = 0, np.float32(max(3 * read_variance, 1e-12))
-    sides, side_weight, corners, corner_weight = 0.0, 0.0, 0.0, 0.0
-    while side_weight + corner_weight == 0:  # more than one round only inside a patch of dead pixels
-        step += 1
-        if step > _WIDEST_PATCH:
-            return 0.0
-        sides, side_weight = _four_around(light, variance, sound, y, x, step, 0)
-        corners, corner_weight = _four_around(light, variance, sound, y, x, step, step)
+def _predict(around: tuple[float, float, float, float], read_variance: float, slope: float) -> tuple[float, float]:
+    """A pixel's light and the variance of its shot noise, from the sums and weights of its sides and corners."""
+    sides, side_weight, corners, corner_weight = around
     predicted = (sides + corners) / (side_weight + corner_weight)
     shot = slope * max(predicted, 0.0)
-    usual, own = read_variance + shot, variance[y, x] + shot * scale
-    if side_weight > 1.5 and corner_weight > 3.5 and step == 1:
+    if side_weight > 1.5 and corner_weight > 3.5:
         # The plain mean is too low on top of a spot. Add the curvature, as far as it stands out of the noise.
         curvature = sides / side_weight - corners / corner_weight
-        doubt = 4 * usual * (1 / side_weight + 1 / corner_weight)
+        doubt = 4 * (read_variance + shot) * (1 / side_weight + 1 / corner_weight)
         if curvature**2 > doubt:
             predicted += (1 - doubt / curvature**2) * (sides / side_weight + curvature - predicted)
+    return predicted, shot
+
+
+@inline
+def _pull(difference: float, usual: float, own: float) -> float:
+    """How far a pixel of variance ``own`` moves toward its prediction, which is ``difference`` away."""
     # A power of 1/2 would leave it a typical pixel's variance, and 1 would give it its due weight in a mean.
     root = np.sqrt(min(usual / own, 1.0))
     weight, reach = root * np.sqrt(root), _MOST_PULL * np.sqrt(own)
-    return min(max((1 - weight) * (predicted - light[y, x]), -reach), reach)  # type: ignore[no-any-return]
+    return min(max((1 - weight) * difference, -reach), reach)  # type: ignore[no-any-return]
 
 
 @kernel
@@ -179,19 +169,30 @@ def _light(frame: Floats, tables: Floats, false_share: float, offset: float, kep
 @kernel
 def _mend(light: Floats, tables: Floats, offset: float, read_variance: float, slope: float, out: Floats) -> None:
     """Pull the noisy pixels toward their neighbours, and add the offset."""
-    variance, noisy = tables[2], np.float32(_LEAST_NOISY * read_variance)
-    columns, base = np.empty(light.shape[1], np.int64), np.float32(offset)
-    for y in range(light.shape[0]):
-        for x in range(light.shape[1]):
+    (height, width), variance, base = light.shape, tables[2], np.float32(offset)
+    noisy, sound = np.float32(_LEAST_NOISY * read_variance), max(3 * read_variance, 1e-12)
+    columns = np.empty(width, np.int64)
+    for y in range(height):
+        for x in range(width):
             out[y, x] = light[y, x] + base
         count = 0
-        for x in range(light.shape[1]):  # listed without a branch, which could not be predicted
+        for x in range(width):  # listed without a branch, which could not be predicted
             columns[np.uintp(count)] = x
             count += variance[y, x] > noisy
         for i in range(count):
             x = columns[i]
-            if abs(light[y, x]) < np.inf:
-                out[y, x] += _pull(light, variance, tables[1, y, x], read_variance, slope, y, x)
+            for step in range(1, _WIDEST_PATCH):  # it goes past 1 only inside a patch of dead pixels
+                (up, down), (left, right) = _either_side(y, step, height), _either_side(x, step, width)
+                row, column, sides, corners = np.uintp(y), np.uintp(x), (0.0, 0.0), (0.0, 0.0)
+                for at in ((up, column), (down, column), (row, left), (row, right)):
+                    sides = _add(sides, light[at], variance[at], sound)
+                for at in ((up, left), (up, right), (down, left), (down, right)):
+                    corners = _add(corners, light[at], variance[at], sound)
+                if sides[1] + corners[1] > 0:
+                    predicted, shot = _predict(sides + corners, read_variance, slope)
+                    own = variance[y, x] + shot * tables[1, y, x]
+                    out[y, x] += _pull(predicted - light[y, x], read_variance + shot, own)
+                    break
 
 
 def correct_frame(frame: Array, tables: Floats, typical: Typical, out: Floats) -> None:

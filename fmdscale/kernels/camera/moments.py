@@ -71,7 +71,8 @@ class Moments:
         exposed = [bool(frame.flat[0] or frame.any()) for frame in frames]
         frames = as_floats(frames if all(exposed) else frames[exposed])
         _accumulate(frames, self.counts, self.sums, self.highest)
-        sample = frames[(slice(None), *sampled_pixels(self.counts.shape))]
+        rows, columns = sampled_pixels(self.counts.shape)
+        sample = frames[:, rows, columns]
         self.samples[position] = sample[np.isfinite(sample).any(axis=1)]
 
     def merge(self, other: "Moments") -> None:

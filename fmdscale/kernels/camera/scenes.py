@@ -32,7 +32,7 @@ class Evidence(NamedTuple):
     variance: Floats  # its neighbours' variance, in their dimmer frames
 
 
-def _box(frames: Floats, height: int, width: int) -> Floats:
+def _box(frames: Array, height: int, width: int) -> Floats:
     return np.asarray(ndimage.uniform_filter(frames, (1, height, width), mode="mirror"))
 
 
@@ -106,7 +106,7 @@ def find_defects(evidence: Evidence) -> tuple[Array, Array]:
     excess, error, halo, scatter, _ = evidence
     roots = np.cbrt(scatter)
     # A noisy pixel's excess is less certain than its neighbours' noise suggests.
-    scores = excess / error / np.sqrt(np.maximum(scatter / max(np.median(scatter), 1e-6) / 2, 1))
+    scores = excess / error / np.sqrt(np.maximum(scatter / max(float(np.median(scatter)), 1e-6) / 2, 1))
     is_feature = (abs(halo) > 3.5 * robust_deviation(halo / error) * error) & (abs(halo) > 0.04 * abs(excess))
     off = abs(scores) > _SURE * max(robust_deviation(scores), 1)
     noisy = roots > np.median(roots) + _SURE * robust_deviation(roots)
@@ -136,7 +136,7 @@ def maps_from_scenes(frames: Array) -> tuple[CameraMaps, Array, Array]:
     off, noisy = find_defects(evidence)
     offset = (columns + np.where(off, evidence.excess, 0)).astype(np.float32)
     background = np.percentile(evidence.variance, 25)
-    extra = np.maximum(evidence.scatter / max(np.median(evidence.scatter), 1e-6) - 1, 0) * evidence.variance
+    extra = np.maximum(evidence.scatter / max(float(np.median(evidence.scatter)), 1e-6) - 1, 0) * evidence.variance
     # What is left of a hot pixel's offset, since it is known only so well, counts as its noise.
     variance = background + np.where(off | noisy, extra, 0) + np.where(off, evidence.error**2, 0)
     hot = off & (evidence.excess > 0)

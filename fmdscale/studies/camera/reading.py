@@ -129,7 +129,7 @@ def moments_of(stacks: Sequence[Stack], what: str) -> Moments:
     return total[0]
 
 
-def _load_frame(load: Loader, window: tuple[slice, slice]) -> Array:
+def _load_frame(load: Loader, window: tuple[slice, ...]) -> Array:
     frame = load()
     return np.array(frame.reshape(frame.shape[-2:])[window])
 
@@ -139,7 +139,7 @@ def _evenly(count: int, most: int) -> list[int]:
 
 
 def spread_frames(
-    stacks: Sequence[Stack], most: int, window: tuple[slice, slice] = (slice(None), slice(None))
+    stacks: Sequence[Stack], most: int, window: tuple[slice, ...] = (slice(None), slice(None))
 ) -> list[Array]:
     """Frames from as many stacks as possible, and from all over each. Blank ones and those with NaN are left out."""
     chosen = [stacks[at] for at in _evenly(len(stacks), most)]
