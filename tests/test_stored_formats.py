@@ -54,3 +54,10 @@ def test_an_archive_grows_without_its_old_stacks_being_read(tmp_path, monkeypatc
     grown = fs.open_archive(archive).raw
     np.testing.assert_array_equal(grown.sel(modality=old.modality, sample=old["sample"]), EXPECTED["raw"])
     np.testing.assert_array_equal(grown.sel(modality="unknown", sample="later", fov=1), added)
+
+
+def test_a_camera_file_opens():
+    camera, steps = fs.open_camera(FORMAT_1.parent / "camera-1.tif"), np.arange(12, dtype=np.float32).reshape(3, 4)
+    np.testing.assert_array_equal(camera.offset, 100 + steps)
+    np.testing.assert_array_equal(camera.variance, 4 + steps / 2)
+    np.testing.assert_array_equal(camera.gain, np.where(steps == 5, np.nan, 2 + steps / 64))

@@ -44,14 +44,14 @@ def _fine_pattern(scale: Floats) -> Floats:
 
 def correction_tables(maps: CameraMaps) -> tuple[Floats, Typical]:
     """For each pixel: its offset, its inverse relative gain, its variance (infinite if dead), and `_fine_pattern`."""
-    alive = ~maps.dead
     # With means rather than medians, the frame's brightness stays what it was without its defects.
-    offset = float(np.mean(maps.offset, where=alive & ~maps.hot, dtype=np.float64))
-    gain = np.float32(np.mean(maps.gain, where=alive, dtype=np.float64))
-    tables = np.empty((4, *alive.shape), np.float32)
-    tables[0], tables[1] = maps.offset, gain / maps.gain
-    tables[2] = maps.variance * tables[1] ** 2
-    tables[:3, maps.dead] = np.array([[offset], [1], [np.inf]])
+    offset = float(maps.offset[~(maps.dead | maps.hot)].mean())
+    gain = maps.gain[~maps.dead].mean()
+    tables = np.empty((4, *maps.dead.shape), np.float32)
+    tables[0] = maps.offset
+    np.divide(gain, maps.gain, out=tables[1])
+    np.multiply(maps.variance, tables[1] ** 2, out=tables[2])
+    tables.reshape(4, -1)[:3, np.flatnonzero(maps.dead)] = np.array([[offset], [1], [np.inf]])
     tables[3] = _fine_pattern(tables[1])
     return tables, Typical(offset, maps.typical_variance, bool(tables[3].any()))
 

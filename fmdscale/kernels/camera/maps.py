@@ -23,7 +23,7 @@ def robust_deviation(values: Array) -> float:
 
 def even_sample(values: Array) -> Array:
     """Enough of a map's finite values for a median."""
-    sample = values.ravel()[:: values.size // 2**15 | 1]
+    sample = values.ravel()[:: values.size // 2**13 | 1]
     return sample[np.isfinite(sample)]
 
 

@@ -83,7 +83,7 @@ class Landmarks:
                 "do. Turn the maps to match, or record the darks with the software and settings of the images."
             )
         obvious = seen[_AS_GIVEN][(self.excess > 3 * threshold) & (residuals[_AS_GIVEN] > 0)]  # 0 where it is clipped
-        if len(obvious) >= 4 and obvious.mean() < 0.3:
+        if len(obvious) >= 3 and obvious.mean() < 0.3:
             raise InputError(
                 "The frames lack the hot and noisy pixels of the camera's maps. Check the origin, and that the maps "
                 "are of this camera, mode and exposure time, and not transposed. The frames must be raw: not "
