@@ -12,7 +12,8 @@ import tifffile
 import xarray as xr
 
 from fmdscale.errors import InputError, StoreError
-from fmdscale.io.storage.location import Location, Source
+from fmdscale.io.storage.location import Location, Source, redact
+from fmdscale.io.storage.zarr_stores import store_of
 from fmdscale.kernels.camera.maps import MAPS, CameraMaps
 from fmdscale.kernels.types import Array, as_floats
 from fmdscale.schema import FRAME_DIMS
@@ -49,6 +50,21 @@ def _read_own_file(file: Location) -> dict[str, Any]:
     if _checksum(pages) not in description:
         raise InputError(f"{file} is damaged: its maps do not match their checksum. Restore it, or calibrate again.")
     return dict(zip(MAPS, pages, strict=True))
+
+
+def _read_with_xarray(place: Location) -> xr.Dataset:
+    try:
+        if place.name.lower().endswith(".nc"):
+            return xr.load_dataset(io.BytesIO(place.read()))
+        return xr.open_zarr(store_of(place), consolidated=False, chunks=None).load()  # type: ignore[no-any-return]
+    except (OSError, ValueError) as error:
+        raise InputError(f"{place} cannot be read as a Dataset: {redact(error)}") from None
+
+
+def _load(place: Location) -> Mapping[Any, Any]:
+    if place.name.lower().endswith((".nc", ".zarr")):
+        return _read_with_xarray(place)
+    return _read_own_file(place) if place.is_file() or not place.entries() else _find_in_folder(place)
 
 
 def _find_in_folder(folder: Location) -> dict[str, Any]:
@@ -94,15 +110,11 @@ def _check_values(maps: CameraMaps) -> None:
 
 def read_maps(camera: Camera) -> CameraMaps:
     """The maps in any of their forms, checked. A missing variance or gain is the same in all pixels."""
-    if isinstance(camera, Mapping):
-        given = dict(camera)
-    elif hasattr(camera, "shape"):
+    if hasattr(camera, "shape"):
         raise InputError("camera is one array. Name its maps, as in camera={'offset': ..., 'variance': ...}.")
-    elif (place := Location.of(camera)).is_file() or not place.entries():
-        given = _read_own_file(place)
-    else:
-        given = _find_in_folder(place)
-    unknown = set() if isinstance(camera, xr.Dataset) else given.keys() - set(MAPS)
+    source = camera if isinstance(camera, Mapping) else _load(Location.of(camera))
+    given = dict(source)
+    unknown = set() if isinstance(source, xr.Dataset) else given.keys() - set(MAPS)
     if "offset" not in given or unknown:
         raise InputError(
             f"The camera has the maps {', '.join(map(str, given)) or '(none)'}. "
@@ -127,8 +139,9 @@ def open_camera(source: Camera) -> xr.Dataset:
     """A camera's ``offset``, ``variance`` and ``gain`` maps over ``(y, x)``, in counts.
 
     Args:
-        source: A file from `save_camera` or ``fmdscale camera``; a folder of TIFFs with those three words in their
-            names; or a dict from those words to files, arrays or numbers. Only the offset is required.
+        source: A file from `save_camera` or ``fmdscale camera``; a Dataset that xarray saved as ``.zarr`` or ``.nc``;
+            a folder of TIFFs with those three words in their names; or a dict from those words to files, arrays or
+            numbers. Only the offset is required.
     """
     return as_dataset(read_maps(source))
 

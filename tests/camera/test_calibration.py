@@ -88,6 +88,7 @@ def test_the_layout_of_the_darks_changes_nothing(camera, tmp_path, monkeypatch):
     [
         (even(0, 5), None, "5 dark frames cannot"),
         (cells(30), None, "are lit: they show a scene"),
+        (even(0, 30) + 40 * (np.indices(SHAPE) % 32 < 5).all(axis=0), None, "are lit: they show spots"),
         (even(60, 200), None, "are lit: their noise"),
         (even(1, 30) * np.arange(30)[:, None, None], None, "are lit: their brightness changes"),
         (even(0, 20), even(0, 4), "counts brighter than the dark"),

@@ -33,6 +33,16 @@ def test_a_camera_file_holds_the_maps_and_shows_damage(camera, tmp_path):
             fs.open_camera("damaged.tif")
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated")
+def test_a_dataset_that_xarray_saved_is_a_camera_too(camera):
+    camera.to_zarr("maps.zarr")
+    camera.to_netcdf("maps.nc", engine="scipy")
+    for name in ("maps.zarr", "maps.nc"):
+        xr.testing.assert_identical(fs.open_camera(name), camera)
+    with pytest.raises(fs.InputError, match="cannot be read"):
+        fs.open_camera("absent.zarr")
+
+
 def test_only_a_camera_file_is_replaced_and_only_on_request(camera, ideal):
     write("movie.tif", record(camera, even(0, 2)))
     with pytest.raises(fs.StoreError, match="is no camera file"):

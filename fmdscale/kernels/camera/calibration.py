@@ -45,6 +45,10 @@ def _sign_of_light(mean: Floats, variance: Floats, sample: Floats) -> str:
         # Light adds variance where it adds counts, unlike a step in the offset between two halves of a sensor.
         if bright.mean() > 0.03 and variances[bright].mean() > 1.25 * variances[~bright].mean():
             return "they show a scene"
+    # Hot pixels come alone, and glow is smooth. A spot of light raises a small patch, and its variance.
+    patches = ndimage.minimum_filter(mean, 3) - ndimage.uniform_filter(mean, 15) > noise
+    if patches.sum() > max(8, 1e-4 * mean.size) and np.median(variance[patches]) > 1.25 * noise**2:
+        return "they show spots"
     low, high = np.percentile(np.median(sample, axis=1), [5, 95])
     if high - low > 2 * noise + 1:
         return f"their brightness changes, from {low:.4g} to {high:.4g} counts"
