@@ -2,7 +2,7 @@
 
     python -m benchmarks.camera [PART ...] [--methods bm3d bm4d fmdnet] [--darks 10000]
 
-The parts are defects, sound, scenes, storm, time and memory. storm needs FMDSCALE_DATA.
+The parts are defects, sound, scenes, storm, time and memory. storm and time need FMDSCALE_DATA.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -129,13 +130,24 @@ def storm(options):
 
 
 def timing(options):
-    maps = fs.simulate_camera((512, 512))
-    raw, rows = fs.simulate("filaments", captures=16, shape=(512, 512), camera=maps).raw.squeeze().values, []
-    correcting = seconds(lambda: fs.correct_camera(raw, maps), clock=time.process_time)
+    """The correction is timed alone, since it is smaller than the spread between two runs of a denoiser."""
+    real = fs.open_camera(data("cameras", "storm")).map(lambda values: (("y", "x"), np.tile(values, (2, 2))))
+    cameras, rows = {"simulated maps": fs.simulate_camera((512, 512)), "real maps": real}, []
+    photons = Recording("filaments", (512, 512), photons=30).movie(32)
+    raws = {name: record(maps, photons, 0) for name, maps in cameras.items()}
+    correcting = {
+        name: seconds(partial(fs.correct_camera, raws[name], maps), clock=time.process_time)
+        for name, maps in cameras.items()
+    }
     for method in options.methods:
-        denoising = seconds(lambda: fs.denoise(raw, method), 1, time.process_time)  # noqa: B023
-        rows.append({"method": method, "CPU s": denoising, "the maps add": f"{correcting / denoising:.1%}"})
-    show("Time for 16 frames of 512x512", rows)
+        fs.denoise(raws["real maps"][:4, :64, :64], method)  # loads its kernels
+        start = time.process_time()
+        fs.denoise(raws["real maps"], method)
+        spent = time.process_time() - start
+        rows.append(
+            {"method": method, "CPU s": spent} | {name: f"{own / spent:.1%}" for name, own in correcting.items()}
+        )
+    show("Time for 32 frames of 512x512, and what the maps add to it", rows)
 
 
 def memory(options):

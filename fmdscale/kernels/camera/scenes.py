@@ -18,8 +18,8 @@ _MARGIN = 8  # rows that a strip needs around it
 _STRIP_VALUES = 2**21
 _RANGE_SQUARED = 3.15  # the mean square of the range of eight normal values, without the highest and the lowest
 _COLUMNS = 15  # patterns that are wider cannot be told from illumination
-# Batcher's network, which sorts eight values.
-_EXCHANGES = "01 23 45 67 02 13 46 57 12 56 04 15 26 37 24 35 12 34 56"
+# Batcher's network, which sorts eight values by exchanging these pairs.
+_SORT_HALVES, _MERGE_HALVES = "01 23 45 67 02 13 46 57 12 56", "04 15 26 37 24 35 12 34 56"
 
 
 class Evidence(NamedTuple):
@@ -36,17 +36,36 @@ def _box(frames: Array, height: int, width: int) -> Floats:
     return np.asarray(ndimage.uniform_filter(frames, (1, height, width), mode="mirror"))
 
 
-def _neighbourhood(frames: Floats) -> tuple[Floats, Floats]:
-    """The median and the variance of the eight pixels around each. Neither is moved by one defect among them."""
+def _ring(frames: Floats) -> list[Floats]:
+    """Each pixel's four side neighbours, then its four corners."""
     padded, (height, width) = np.pad(frames, [(0, 0), (1, 1), (1, 1)], "reflect"), frames.shape[1:]
-    ring = [padded[:, y : y + height, x : x + width] for y in range(3) for x in range(3) if (y, x) != (1, 1)]
-    for low, high in (map(int, pair) for pair in _EXCHANGES.split()):
+    places = (0, 1), (2, 1), (1, 0), (1, 2), (0, 0), (2, 2), (0, 2), (2, 0)
+    return [padded[:, y : y + height, x : x + width] for y, x in places]
+
+
+def _sort(ring: list[Floats], exchanges: str) -> None:
+    for low, high in (map(int, pair) for pair in exchanges.split()):
         ring[low], ring[high] = np.minimum(ring[low], ring[high]), np.maximum(ring[low], ring[high])
+
+
+def _neighbourhood(frames: Floats) -> tuple[Floats, Floats, Floats]:
+    """The median, curvature and variance of the eight pixels around each. One defect among them hardly moves these."""
+    _sort(ring := _ring(frames), _SORT_HALVES)
+    curvature = (ring[1] + ring[2] - ring[5] - ring[6]) / 2
+    _sort(ring, _MERGE_HALVES)
     variance = (ring[6] - ring[1]) ** 2 / np.float32(_RANGE_SQUARED)
     # At the border the ring holds some pixels twice. In very dim light, most rings hold one value.
     floor = 0.1 * np.percentile(variance[:, ::4, ::4], 75, axis=(1, 2), keepdims=True).astype(np.float32)
     smooth = np.maximum(_box(variance, 5, 5), floor)
-    return (ring[3] + ring[4]) / 2, np.maximum(smooth, np.float32(max(1e-4 * smooth.mean(), 1e-20)))
+    return (ring[3] + ring[4]) / 2, curvature, np.maximum(smooth, np.float32(max(1e-4 * smooth.mean(), 1e-20)))
+
+
+def _residual(excess: Floats, curvature: Floats, variance: Floats) -> Floats:
+    """The excess over the neighbours, less what their curvature explains: much in bright frames, none in dim ones."""
+    deviation = np.sqrt(variance[:, ::3, ::3])
+    x, y = (np.clip(values[:, ::3, ::3] / deviation, -3, 3) for values in (curvature, excess))
+    slopes = np.sum(x * y, axis=(1, 2), keepdims=True) / np.sum(x * x + 1e-6, axis=(1, 2), keepdims=True)
+    return np.asarray(excess - slopes * curvature, np.float32)
 
 
 def _median(values: Floats) -> Floats:
@@ -62,8 +81,8 @@ def _location(values: Floats, variance: Floats) -> Floats:
 
 def _measure_strip(frames: Floats, own: slice) -> tuple[Floats, Floats]:
     """For these rows, the maps of `Evidence`, and each frame's weighted sum and weight for each column's excess."""
-    around, variance = _neighbourhood(frames)
-    residual, halo = (frames - around)[:, own], (around - _box(around, 7, 7))[:, own]
+    around, curvature, variance = _neighbourhood(frames)
+    residual, halo = _residual(frames - around, curvature, variance)[:, own], (around - _box(around, 7, 7))[:, own]
     cleaned = np.where(abs(frames - around) > 4 * np.sqrt(variance), around, frames)[:, own]
     variance = variance[:, own]
     weights = _box(variance, 1, _COLUMNS).astype(float) ** -2
@@ -104,13 +123,14 @@ def gather_evidence(frames: Array) -> tuple[Evidence, Array]:
 def find_defects(evidence: Evidence) -> tuple[Array, Array]:
     """The pixels whose offset is surely off, and those that are surely noisy."""
     excess, error, halo, scatter, _ = evidence
-    roots = np.cbrt(scatter)
+    logs = np.log(np.maximum(scatter, 1e-6))
+    usual, high = np.percentile(logs, [50, 90])
     # A noisy pixel's excess is less certain than its neighbours' noise suggests.
-    scores = excess / error / np.sqrt(np.maximum(scatter / max(float(np.median(scatter)), 1e-6) / 2, 1))
+    scores = excess / error / np.sqrt(np.maximum(np.exp(logs - usual) / 2, 1))
     is_feature = (abs(halo) > 3.5 * robust_deviation(halo / error) * error) & (abs(halo) > 0.04 * abs(excess))
-    off = abs(scores) > _SURE * max(robust_deviation(scores), 1)
-    noisy = roots > np.median(roots) + _SURE * robust_deviation(roots)
-    noisy &= scatter > 2 * np.median(scatter)
+    off = abs(scores) > _SURE * max(np.percentile(abs(scores), 90) / 1.645, 0.3)
+    off &= abs(excess) > 0.2 * ndimage.maximum_filter(abs(excess), 3)  # and not the echo of a hotter neighbour
+    noisy = logs > usual + max(_SURE * (high - usual) / 1.282, np.log(2))
     return off & ~is_feature, noisy & ~(is_feature & (halo > 2 * error * np.sqrt(scatter)))
 
 
@@ -118,7 +138,7 @@ def fixed_share(frames: Array) -> float:
     """Of the places where the frames show structure, the share where it is mostly the same in all."""
     side = min(int(np.sqrt(_STRIP_VALUES / len(frames))), *frames.shape[1:])
     top, left = ((size - side) // 2 for size in frames.shape[1:])
-    around, variance = _neighbourhood(as_floats(frames[:, top : top + side, left : left + side]))
+    around, _, variance = _neighbourhood(as_floats(frames[:, top : top + side, left : left + side]))
     detail = _box(around, 3, 3) - _box(around, 11, 11)
     detail -= np.median(detail, axis=(0, 1))  # the columns' pattern
     whole, fixed = (_box(values[None], 9, 9)[0] for values in ((detail**2).mean(0), _median(detail) ** 2))
