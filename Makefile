@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 INSTALL = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test guarantees lint
 
 demo: $(VENV)/.core
 	$(VENV)/bin/fmdscale demo
 
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+guarantees: $(VENV)/.dev
+	OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest --numprocesses auto tests/guarantees --thorough --sequences 2000 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

@@ -26,6 +26,11 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="hold every guarantee on S3 too, and kill at every write")
+    parser.addoption("--sequences", type=int, help="how many new random sequences the stateful test tries")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def no_client_is_left_behind():
     """Later tests would send their work to its dead cluster."""

@@ -10,14 +10,13 @@ import cloudpickle
 import dask
 import numpy as np
 import pytest
-import xarray as xr
 import zarr
 
 import fmdscale as fs
 from fmdscale.io.storage import cloud, remote
 from fmdscale.io.storage.location import Location
 from tests.services import SECRET, SeaweedFS, refuse_conditional_writes, refuse_deletes, s3_error
-from tests.store.samples import NOISE, Camera, assert_holds, frames, plain, write_ragged, write_stack
+from tests.store.samples import Camera, assert_holds, frames, plain, write_ragged, write_stack
 
 LENGTHS = {("B", 1): 3, ("B", 2): 2, ("C", 1): 3}
 PIXELS = {key: Camera.pixels(*key, length) for key, length in LENGTHS.items()}
@@ -69,20 +68,6 @@ def test_damaged_objects_are_named_and_mended(s3, bucket):
     assert [damage.problem for damage in fs.verify(store)] == ["missing", "truncated or corrupt", "corrupt"]
     assert fs.save(Camera().images(LENGTHS), store).written == 3
     assert_holds(fs.open_archive(store).raw, PIXELS)
-
-
-def test_the_source_another_job_and_a_foreign_prefix_are_refused(s3, bucket):
-    fs.save(Camera().images(LENGTHS), store := f"{bucket}/a.zarr")
-    s3.client().put_object(**key_of(f"{bucket}/notes.zarr/a.txt"), Body=b"mine")
-    before, clean = objects(s3, bucket), fs.denoise(fs.open_archive(store).raw, noise=NOISE)
-    for result in (clean, xr.open_zarr(store).raw + 1):
-        with pytest.raises(fs.StoreError, match="Inputs are never written to"):
-            fs.save(result, store.replace("s3:", "s3a:"), overwrite=True)
-    with pytest.raises(fs.StoreError, match="another job"):
-        fs.save(fs.average(Camera().images(LENGTHS), 2), store)
-    with pytest.raises(fs.StoreError, match="not an fmdscale store"):
-        fs.save(clean, f"{bucket}/notes.zarr", overwrite=True)
-    assert objects(s3, bucket) == before
 
 
 def test_overwriting_removes_that_store_alone_whatever_its_name(s3, bucket):

@@ -1,8 +1,5 @@
 """A run may fail or die at any time. The same command then gives what one clean run gives."""
 
-import errno
-import itertools
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,9 +10,8 @@ import pytest
 import xarray as xr
 
 import fmdscale as fs
-from fmdscale.io.storage.local import LocalPath
 from fmdscale.saving.archive.sink import ArchiveSink
-from tests.store.samples import Camera, assert_holds, contents, flip_bit, frames, plain, shards, versions, write_stack
+from tests.store.samples import Camera, assert_holds, flip_bit, plain, shards, versions
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")
 
@@ -69,48 +65,6 @@ def test_a_source_that_has_gone_away_stops_the_run_even_with_skip_failed(tmp_pat
     assert_unfinished(tmp_path / "a.zarr")
 
 
-def test_an_overwrite_that_was_cut_short_resumes(tmp_path):
-    lengths, store = {("B", 1): 2, ("B", 2): 2}, tmp_path / "a.zarr"
-    with pytest.raises(fs.StoreError, match="ZeroDivisionError"):
-        fs.save(Camera(lambda sample, fov: 1 / (fov - 2)).images(lengths), store, overwrite=True)
-    assert fs.save(Camera().images(lengths), store, overwrite=True).kept == 1
-    assert fs.save(Camera().images(lengths), store, overwrite=True).kept == 0
-
-
-class Death(BaseException):
-    pass
-
-
-def test_growth_can_die_before_any_one_of_its_writes(lab, monkeypatch, tmp_path):
-    old = dict(lab.stacks)
-    lab.stacks["A", 3] = write_stack(lab.files, "A", 3, frames(7))
-    write, budget = LocalPath.write, 0
-
-    def mortal_write(location, *arguments, **options):
-        nonlocal budget
-        if (budget := budget - 1) < 0:
-            raise Death
-        write(location, *arguments, **options)
-
-    def grow(store, writes):
-        nonlocal budget
-        budget = writes
-        fs.ingest(lab.files, store)
-        return writes - budget
-
-    monkeypatch.setattr(LocalPath, "write", mortal_write)
-    total = grow(clean := shutil.copytree(lab.archive, tmp_path / "clean.zarr"), 999)
-    for writes in (0, 1, 2, 3, total - 1):  # the turn, the shard, the manifest, and the metadata's first and last
-        store = shutil.copytree(lab.archive, tmp_path / f"{writes}.zarr")
-        with pytest.raises(Death):
-            grow(store, writes)
-        assert_holds(fs.open_archive(store).raw, old if writes < 3 else lab.stacks)
-        if (store / "zarr.json").exists():
-            assert_holds(plain(store).raw, old)
-        grow(store, 999)
-        assert contents(store) == contents(clean)
-
-
 KILLED_IN_THIRD_SHARD = """
 import os, signal, sys
 from fmdscale.cli import main
@@ -135,26 +89,6 @@ def test_after_sigkill_the_same_command_finishes_only_what_is_missing(lab, cli):
     assert "wrote 1 block, and kept 2" in cli(*command).err
     assert versions(finished) == finished
     assert not list(lab.result.rglob("*.partial"))
-    assert_holds(plain(lab.result).raw, lab.stacks)
-
-
-def test_a_full_disk_stops_the_run_and_leaves_no_part_of_a_shard(lab, cli, monkeypatch):
-    count, write_local = itertools.count(), LocalPath._write
-
-    def half_of(parts):
-        yield parts[0]
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    def write_until_full(location, parts, *options):
-        is_full = "/raw/c/" in location.url and next(count) > 0
-        write_local(location, half_of(parts) if is_full else parts, *options)
-
-    with monkeypatch.context() as patch, dask.config.set(scheduler="sync"):
-        patch.setattr(LocalPath, "_write", write_until_full)
-        assert "No space left on device" in cli("ingest", lab.files, lab.result, "--skip-failed").error
-    assert_unfinished(lab.result)
-    assert len(contents(lab.result / "raw")) == 1
-    assert fs.ingest(lab.files, lab.result).kept == 1
     assert_holds(plain(lab.result).raw, lab.stacks)
 
 

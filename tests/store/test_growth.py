@@ -65,14 +65,6 @@ def test_a_shorter_replacement_leaves_no_stale_frames_or_scores(tmp_path, two_fr
         np.testing.assert_array_equal(plain(tmp_path / "a.zarr")[name], shorter[name])
 
 
-def test_a_failed_replacement_keeps_the_old_stack(lab):
-    write_stack(lab.files, "B", 2, frames(7))
-    broken = lab.files / "Confocal_B" / "raw" / "2" / "frame0001.png"
-    broken.write_bytes(broken.read_bytes()[:100] + bytes(40) + broken.read_bytes()[140:])
-    assert len(fs.ingest(lab.files, lab.archive, replace=True, skip_failed=True).failed) == 1
-    assert_holds(fs.open_archive(lab.archive).raw, lab.stacks)
-
-
 def test_the_denoise_command_computes_only_new_and_replaced_stacks(lab, cli, tmp_path):
     cli("denoise", lab.archive, lab.result)
     write_stack(lab.files, "A", 3, frames(7))
