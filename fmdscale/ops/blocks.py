@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -10,8 +11,10 @@ import numpy as np
 import xarray as xr
 from dask.base import tokenize
 
+from fmdscale.cluster.dask_internals import on_demand_array
 from fmdscale.cluster.placement import mark_for_gpu, on_gpu_worker
 from fmdscale.cluster.schedulers import own_cores
+from fmdscale.grids import is_sparse
 from fmdscale.io.lazy import absent, is_absent
 from fmdscale.kernels.threads import parallel_map
 from fmdscale.kernels.types import Array
@@ -79,6 +82,10 @@ def _unwrap(block: Any) -> Array:
     return np.asarray(block)
 
 
+def _part_of_table(table: Any, slices: tuple[slice, ...]) -> Callable[[], Array]:
+    return partial(np.asarray, np.asarray(table[slices]))
+
+
 def _lazy_inputs(
     variables: Sequence[xr.Variable], cores: Sequence[Sequence[str]], along: Sequence[str]
 ) -> list[xr.Variable]:
@@ -93,6 +100,9 @@ def _lazy_inputs(
         wanted = {dim: -1 if dim in core and dim not in along else chunks.get(dim, -1) for dim in variable.dims}
         wanted |= {dim: variable.chunksizes.get(dim, -1) for dim in along if dim in variable.dims}
         sizes = da.core.normalize_chunks(tuple(wanted.values()), variable.shape)
+        if is_sparse(variable):  # `chunk` would make a task for every cell of the grid
+            name, loader_of = f"table-{tokenize(variable.data, sizes)}", partial(_part_of_table, variable.data)
+            variable = xr.Variable(variable.dims, on_demand_array(name, sizes, variable.dtype, loader_of))
         chunked.append(variable if variable.chunks == sizes else variable.chunk(wanted))
     return chunked
 
