@@ -5,6 +5,7 @@ When a release of dask breaks the package, this is the file to mend.
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, Literal, get_args
 
 import dask.core
@@ -65,13 +66,47 @@ def marked_layers(graph: Graph, mark: Mark) -> set[str]:
 # Making arrays
 
 
-class _BlockLoaders(ArraySliceDep):
-    def __init__(self, name: str, chunks: Any, loader_of: Callable[[tuple[slice, ...]], Callable[[], Any]]) -> None:
-        super().__init__(chunks)
-        self.name, self.loader_of = name, loader_of
+LoaderOf = Callable[[tuple[slice, ...]], Callable[[], Any]]
 
-    def __getitem__(self, index: tuple[int, ...]) -> Callable[[], Any]:
-        return self.loader_of(super().__getitem__(index))
+
+class _Block:
+    """A block that is read when it is indexed.
+
+    Dask merges the slices that follow such a read into its index, so one frame of a block costs only that frame.
+    """
+
+    def __init__(self, load: Callable[[], Any], loader_of: LoaderOf | None, slices: tuple[slice, ...]) -> None:
+        self.load, self.loader_of, self.slices = load, loader_of, slices
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """``loader_of`` knows every block, and is too large to send. So on another machine the whole block is read."""
+        return _Block, (self.load, None, self.slices)
+
+    def __getitem__(self, key: tuple[Any, ...]) -> Any:
+        if all(isinstance(part, slice) and part == slice(None) for part in key):
+            return self.load()
+        is_plain = len(key) == len(self.slices) and all(isinstance(part, slice | Integral) for part in key)
+        if self.loader_of is None or not is_plain:
+            return np.array(self.load()[key])  # a view would hold the whole block
+        slices, rest = list(self.slices), list(key)
+        for axis, whole in enumerate(self.slices[:-2]):  # frames are read whole
+            picked = range(whole.start, whole.stop)[key[axis]]
+            if isinstance(picked, int):
+                slices[axis], rest[axis] = slice(picked, picked + 1), 0
+            elif picked:
+                slices[axis], rest[axis] = slice(min(picked), max(picked) + 1), slice(None, None, picked.step)
+        frames = self.loader_of(tuple(slices))()
+        return part if 2 * (part := frames[tuple(rest)]).size > frames.size else np.array(part)
+
+
+class _BlockLoaders(ArraySliceDep):
+    def __init__(self, name: str, chunks: Any, loader_of: LoaderOf, reads_parts: bool) -> None:
+        super().__init__(chunks)
+        self.name, self.loader_of, self.reads_parts = name, loader_of, reads_parts
+
+    def __getitem__(self, index: tuple[int, ...]) -> _Block:
+        slices = super().__getitem__(index)
+        return _Block(self.loader_of(slices), self.loader_of if self.reads_parts else None, slices)
 
 
 # Dask's own rule for an ArraySliceDep outranks `__dask_tokenize__` and sees only the chunks. Under it, two arrays of
@@ -79,23 +114,21 @@ class _BlockLoaders(ArraySliceDep):
 normalize_token.register(_BlockLoaders, lambda loaders: loaders.name)
 
 
-def _load(loader: Callable[[], Any]) -> Any:
-    return loader()
-
-
 def on_demand_array(
-    name: str, chunks: Any, dtype: np.dtype[Any], loader_of: Callable[[tuple[slice, ...]], Callable[[], Any]]
+    name: str, chunks: Any, dtype: np.dtype[Any], loader_of: LoaderOf, reads_parts: bool = False
 ) -> Any:
     """A dask array whose graph costs nothing to build, however many blocks it has.
 
     Args:
         name: It must identify the array's content.
         loader_of: Given a block's slices, returns the function that reads it. It is called only for needed blocks.
+        reads_parts: Whether ``loader_of`` also takes any part of a block that has whole frames.
     """
     import dask.array as da
 
     axes = tuple(range(len(chunks)))
-    layer = blockwise(_load, name, axes, _BlockLoaders(name, chunks, loader_of), axes, numblocks={})
+    blocks, whole = _BlockLoaders(name, chunks, loader_of, reads_parts), (slice(None),) * len(axes)
+    layer = blockwise(da.core.getter, name, axes, blocks, axes, whole, None, numblocks={})
     return da.Array(HighLevelGraph.from_collections(name, layer), name, chunks, meta=np.empty((0,) * len(axes), dtype))
 
 

@@ -70,14 +70,23 @@ def lazy_images(
     return read_lazily(sizes, block, replace(lineage, source=reader))
 
 
-def read_lazily(sizes: Mapping[str, int], block: Mapping[str, int], lineage: Lineage) -> xr.Variable:
-    """The images that a lineage's reader gives, in blocks of this shape."""
+def cut_around(sizes: tuple[int, ...], wanted: Any) -> tuple[int, ...]:
+    """Block sizes with an edge at each end of each run of wanted positions, if that at least halves the reading."""
+    edges, positions = np.cumsum([0, *sizes]), np.unique(wanted)
+    touched = np.diff(edges)[np.unique(np.searchsorted(edges, positions, "right") - 1)].sum()
+    if 2 * len(positions) > touched:
+        return sizes
+    return tuple(np.diff(np.union1d(edges, np.setxor1d(positions, positions + 1))).tolist())
+
+
+def read_lazily(sizes: Mapping[str, int], block: Mapping[str, Any], lineage: Lineage) -> xr.Variable:
+    """The images that a lineage's reader gives, in blocks of this shape, or of these sizes along a dimension."""
     dims, reader = tuple(sizes), lineage.reader
     assert reader is not None
     chunks = da.core.normalize_chunks(tuple(block[dim] for dim in dims), tuple(sizes.values()))
     # The ids are in the name, or a cluster would serve stale blocks of a store that was rewritten.
     name = f"read-{hex_digest([tokenize(lineage.ids.data), sizes, block, reader.dtype.str, lineage.origin])}"
     loader_of = partial(_block_loader, reader, dims, lineage.ids.dims)
-    images = xr.Variable(dims, on_demand_array(name, chunks, reader.dtype, loader_of))
+    images = xr.Variable(dims, on_demand_array(name, chunks, reader.dtype, loader_of, reads_parts=True))
     attach(images, lineage)
     return images

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from fmdscale.errors import InputError
-from fmdscale.io.lazy import read_lazily
+from fmdscale.io.lazy import cut_around, read_lazily
 from fmdscale.lineage import lineage_of, take
 from fmdscale.schema import FRAME_DIMS, SERIES_DIMS, block_shape, stored_order
 
@@ -81,7 +81,11 @@ def _taken(array: xr.DataArray, positions: Mapping[str, Any]) -> xr.Variable:
     if lineage is None or lineage.reader is None or array.dims != stored_order(array.dims):
         return take(array, positions).variable
     if not set(positions) & set(array.dims) <= set(lineage.ids.dims):
-        return take(array, positions).variable
+        # Blocks that end where the selection does, so that few other frames are read.
+        cuts = {str(dim): own for dim, own in zip(array.dims, array.data.chunks, strict=True)}
+        cuts |= {dim: cut_around(cuts[dim], positions[dim]) for dim in SERIES_DIMS if dim in positions and dim in cuts}
+        opened = read_lazily({dim: sum(own) for dim, own in cuts.items()}, cuts, lineage)
+        return take(array.copy(deep=False, data=opened.data), positions).variable
     sizes = {str(dim): len(positions[str(dim)]) if dim in positions else size for dim, size in array.sizes.items()}
     block = block_shape(sizes) | {
         dim: array.data.chunksize[array.dims.index(dim)] for dim in SERIES_DIMS if dim in sizes
