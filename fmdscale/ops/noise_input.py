@@ -47,7 +47,7 @@ class NoiseInput:
     def operands(self) -> list[Operand]:
         """Pass one frame's values of them all to `model_of`. Any of them may lie along z or capture."""
         whole = [Operand(self.a), Operand(self.b), Operand(self.offset), Operand(self.spectrum, SPECTRUM_DIMS)]
-        return whole + [Operand(array) for array in (*self.arrays[len(whole) :], *self.places)]
+        return whole if self.pieces is None else [*whole, Operand(self.pieces), *map(Operand, self.places)]
 
 
 def model_of(

@@ -47,6 +47,11 @@ def test_default_denoising_does_no_harm(scene):
         assert case.gain(fs.denoise(case.counts, "bm3d")) > -0.5, case.name
 
 
+def test_a_dense_blinking_crowd_over_still_cells_is_not_taken_for_correlated_noise():
+    noise = fs.estimate_noise(make_case("blinking-29").counts)
+    assert (noise.spectrum == 1).all() and noise.note == "the scene moves"
+
+
 @pytest.mark.parametrize("captures", [1, 8])
 @pytest.mark.parametrize(("density", "sigma"), [(0.04, 1.0), (0.02, 1.5), (0.2, 0.9)])
 def test_crowded_spots_are_not_taken_for_noise(captures, density, sigma):

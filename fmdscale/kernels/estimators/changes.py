@@ -60,7 +60,7 @@ def summarise(frames: Array) -> Array:
     """
     if frames.ndim != 3:
         return summarise(frames[None])[0] if frames.ndim == 2 else np.stack([summarise(some) for some in frames])
-    rows = sampled_rows(*frames.shape[1:], _PIXELS, BLOCK)
+    rows = sampled_rows(frames.shape[1], frames.shape[2], _PIXELS, BLOCK)
     summaries = np.zeros((len(frames), POINTS, 3))
     for start in range(0, len(frames), _FRAMES_AT_ONCE):
         some = slice(start, start + _FRAMES_AT_ONCE)

@@ -35,16 +35,26 @@ def _without_scene(spectrum: Array) -> Array:
     return capped
 
 
+def _bands(spectrum: Array) -> list[float]:
+    """The mean energy at low, middle and the finest frequencies."""
+    return [spectrum[(first <= RING) & (last >= RING)].mean() for first, last in ((2, 3), (5, 7), (10, 14))]
+
+
+def is_short_range(spectrum: Array) -> bool:
+    """Whether only close neighbours are correlated, as in a detector. The optics spread a scene further."""
+    low, middle, _ = _bands(spectrum)
+    return bool(low < _SHORT_RANGE * middle)
+
+
 def measured_colour(field: Field, signs: Signs, judged: Array) -> Array | None:
     """The quiet blocks' spectrum, if it shows no sign of the scene.
 
     It may lie far over the ``judged`` one only if many blocks pass stricter tests.
     """
-    bands = [(first <= RING) & (last >= RING) for first, last in ((2, 3), (5, 7), (10, 14))]
-    low, middle, fine = (signs.quiet[band].mean() for band in bands)
+    low, middle, fine = _bands(signs.quiet)
     # Short-range correlation levels off toward low frequencies; a scene climbs ever faster.
     levels_off = middle / fine > _CLEAR_COLOUR and low / middle < 1.15 * (middle / fine) ** 1.5
     if not levels_off or abs(signs.skew) > _MOST_SKEW or (scatter := _scatter(field, signs)) > _TEXTURE_SCATTER:
         return None
-    is_proven = signs.count >= _MANY and scatter < _NOISE_SCATTER and low < _SHORT_RANGE * middle
-    return _without_scene(signs.quiet) if is_proven or low < _MOST_RAISED * judged[bands[0]].mean() else None
+    is_proven = signs.blocks >= _MANY and scatter < _NOISE_SCATTER and is_short_range(signs.quiet)
+    return _without_scene(signs.quiet) if is_proven or low < _MOST_RAISED * _bands(judged)[0] else None

@@ -29,7 +29,7 @@ _TO_PIXELS = np.kron(DCT, DCT)[_COARSE][:, ::3].astype(np.float32)
 
 class Signs(NamedTuple):
     quiet: Array  # the 64 energies of quiet blocks, over their variance at the finest scale
-    count: int  # of quiet blocks
+    blocks: int  # how many are quiet
     calm: Array  # blocks whose neighbours are smooth
     skew: float  # of their coarse detail
     features: Array  # of which the first 64 are the logarithms of ``quiet``

@@ -6,7 +6,7 @@ changes smoothly fades toward the last, so the noise is measured in the last.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -87,8 +87,9 @@ def _fields_of(run: Sequence[Blocks], grid: tuple[int, int]) -> list[Field]:
         level = np.einsum("t,tb->b", weights[band] ** 2, levels)
         roughness = near(ring_mean(rings[band], 1, 3)) / np.maximum(near(ring_mean(rings[band], 7, 14)), 1e-30)
         pixels = np.full(len(level), BLOCK**2 / np.sum(weights[band] ** 4))
-        parts = rings[band], rings[min(1, band)], rings[0], level, near(level), pixels, roughness
-        fields.append(Field(spectra[band, kept], *(part[..., kept] for part in (*parts, low * ~is_structured, high))))
+        parts: list[Any] = [rings[band], rings[min(1, band)], rings[0], level, near(level), pixels, roughness]
+        parts = [part[..., kept] for part in (*parts, low * ~is_structured, high)]
+        fields.append(Field(spectra[band, kept], *parts))
     return fields
 
 

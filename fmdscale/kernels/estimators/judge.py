@@ -47,7 +47,8 @@ def _weights() -> Mapping[str, Array]:
 def inputs_of(features: Array) -> Array:
     """The network's inputs: the spectrum in averages, which it cannot learn by heart, and small figures magnified."""
     spectrum, others = features[..., : RING.size], features[..., RING.size :]
-    return np.arcsinh(3 * np.concatenate([np.einsum("...k,ik->...i", spectrum, _AVERAGES), others], axis=-1))
+    averages = np.einsum("...k,ik->...i", spectrum, _AVERAGES)
+    return np.asarray(np.arcsinh(3 * np.concatenate([averages, others], axis=-1)))
 
 
 def judge(signs: Signs) -> Verdict:
@@ -59,5 +60,5 @@ def judge(signs: Signs) -> Verdict:
     (odds, floor, bright), (guess, trust) = values[:3], values[3:].reshape(2, RING.size)
     measured = np.log(signs.quiet)
     blend = guess + (measured - guess) * (1 + np.tanh(trust / 2)) / 2
-    coloured = np.exp(np.minimum(blend, measured + 2 * np.sqrt(2 / signs.count)))
+    coloured = np.exp(np.minimum(blend, measured + 2 * np.sqrt(2 / signs.blocks)))
     return Verdict(odds, np.exp(min(floor, 0)), coloured, np.exp(bright))

@@ -44,7 +44,7 @@ class Run(NamedTuple):
 
 def crop_run(frames: Array, start: int) -> Crop:
     """``start`` is the run's place in its series. A short stack has few runs, so more is kept of the first."""
-    rows = sampled_rows(*frames.shape[1:], _LATER_RUN_PIXELS, 2 * BLOCK)
+    rows = sampled_rows(frames.shape[1], frames.shape[2], _LATER_RUN_PIXELS, 2 * BLOCK)
     tiles = crop_by_signal(list(frames), _LATER_RUN_PIXELS if start else _FIRST_RUN_PIXELS)
     return Crop([np.array(frame) for frame in tiles], frames[:, rows])
 

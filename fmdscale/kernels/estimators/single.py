@@ -65,7 +65,7 @@ def measure_field(field: Field, seen: Observation) -> Evidence:
     elif measured is not None:
         noise, bright = measured, 1.0
     # A coefficient counts by the share of it that is noise.
-    chance = 1 + 1.5 * np.sqrt(2 / seen.signs.count / RING_SIZES[RING])
+    chance = 1 + 1.5 * np.sqrt(2 / seen.signs.blocks / RING_SIZES[RING])
     share = np.minimum(_by_ring(noise / quiet) * chance, 1)
     weights = (share / share[RING >= 4].max()) ** 6 / (noise / noise.mean() + 0.1) * (RING >= 4)
     found = (weights * noise).sum() / (weights * quiet).sum()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fmdscale.kernels.estimators.correlation import is_short_range
 from fmdscale.kernels.estimators.curves import curve_of, fitted_variance, level_error
 from fmdscale.kernels.estimators.dct import RING, ring_sums
 from fmdscale.kernels.estimators.evidence import Evidence, level_curve
@@ -117,7 +118,7 @@ def measure_still(field: Field, doubted: Evidence, variance: Array) -> Evidence 
     is_alike = ring_mean(whitened, 1, 3).sum() < (_ALIKE + 1 / np.sqrt(len(bright))) * ring_mean(whitened, 4, 9).sum()
     coarse = (RING >= 1) & (RING <= 3)
     excess = np.median(fitted / variance) * spectrum[coarse].mean() / doubted.spectrum.ravel()[coarse].mean()
-    if not is_alike or (excess > _AGREED and not _is_all_noise(field, fitted, spectrum)):
+    if not is_alike or (excess > _AGREED and not (is_short_range(spectrum) and _is_all_noise(field, fitted, spectrum))):
         return None
     if (doubted.spectrum == 1).all() and spectrum[1:].std() < 1.5 * np.sqrt(2 / kept.sum()):
         curve[:, 1], spectrum = curve[:, 1] * spectrum[1:].mean(), np.ones(RING.size)
