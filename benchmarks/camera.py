@@ -131,7 +131,7 @@ def storm(options):
 
 def timing(options):
     """The correction is timed alone, since it is smaller than the spread between two runs of a denoiser."""
-    real = fs.open_camera(data("cameras", "storm")).map(lambda values: (("y", "x"), np.tile(values, (2, 2))))
+    real = fs.open_camera(data("cameras", "storm")).pad(y=(0, 256), x=(0, 256), mode="wrap")
     cameras, rows = {"simulated maps": fs.simulate_camera((512, 512)), "real maps": real}, []
     photons = Recording("filaments", (512, 512), photons=30).movie(32)
     raws = {name: record(maps, photons, 0) for name, maps in cameras.items()}

@@ -6,6 +6,8 @@ import pytest
 import tifffile
 import xarray as xr
 from distributed import Client, LocalCluster
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fmdscale as fs
 from fmdscale import schema
@@ -26,6 +28,20 @@ def test_offset_and_gain_follow_the_formula_and_sound_pixels_are_not_mixed():
     result = fs.correct_camera(frames, {"offset": offset, "gain": gain, "variance": 9})
     assert result.dtype == np.float32
     np.testing.assert_allclose(result, (frames - offset) / gain * gain.mean() + offset.mean(), rtol=1e-6)
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.integers(0, 99))
+def test_an_offset_map_alone_is_subtracted_from_frames_of_any_size(height, width, seed):
+    rng = np.random.default_rng(seed)
+    offset, light = rng.uniform(95, 105, (height, width)), rng.uniform(0, 50, (height, width))
+    result = fs.correct_camera(offset + light, {"offset": offset})
+    np.testing.assert_allclose(result - light, np.full(light.shape, offset.mean()), atol=1 if light.size < 20 else 1e-3)
+
+
+def test_a_noisy_line_is_not_taken_for_a_sign_of_transposed_maps(ideal):
+    maps, photons = ideal.copy(deep=True), even(3, 4)
+    maps.variance[:, 20], photons[:, 20] = 40, 2000
+    assert np.isfinite(fs.correct_camera(record(maps, photons), maps)).all()
 
 
 def test_a_gain_map_that_is_only_noise_is_not_printed_on_the_frames(ideal):
@@ -77,7 +93,8 @@ def test_what_is_no_measurement_stays(camera):
     assert not result[1, 21:29].any() and (result[2, 41:49][sound[41:49]] == 4095).all()
 
 
-def test_a_region_gives_its_origin(camera):
+def test_a_region_gives_its_origin():
+    camera = fs.simulate_camera(SHAPE, hot=0.01)  # a wrong origin shows only where the region has several hot pixels
     raw = record(camera, even(2, 2))[:, 8:48, 20:]
     cropped = camera.isel(y=slice(8, 48), x=slice(20, None))
     np.testing.assert_array_equal(fs.correct_camera(raw, camera, origin=(8, 20)), fs.correct_camera(raw, cropped))

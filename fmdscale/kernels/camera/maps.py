@@ -9,7 +9,7 @@ from fmdscale.kernels.types import Array, Floats
 
 MAPS = "offset", "variance", "gain"
 
-_HOT_DEVIATIONS = 5  # of the read noise, above the typical offset
+_HOT_DEVIATIONS = 5  # of the read noise, or of the pixels' offsets if they differ by more
 _NOISY_VARIANCE = 9  # times the typical variance
 _DEAD_GAIN = 0.2  # of the typical gain
 _STUCK_VARIANCE = 0.02  # of the typical variance
@@ -62,11 +62,8 @@ class CameraMaps:
     @cached_property
     def hot(self) -> Array:
         """Pixels that read too high in the dark."""
-        return np.asarray(~self.dead & (self.offset > self.typical_offset + self.hot_margin))
-
-    @property
-    def hot_margin(self) -> float:
-        return _HOT_DEVIATIONS * float(np.sqrt(self.typical_variance))
+        spread = max(self.typical_variance**0.5, robust_deviation(even_sample(self.offset)))
+        return np.asarray(~self.dead & (self.offset > self.typical_offset + _HOT_DEVIATIONS * spread))
 
     @cached_property
     def noisy(self) -> Array:

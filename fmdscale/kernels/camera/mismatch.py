@@ -15,7 +15,7 @@ from fmdscale.kernels.jit import kernel
 from fmdscale.kernels.types import Array, Floats, as_floats
 
 _AS_GIVEN = "as given"
-_FEWEST_SITES, _MOST_SITES = 16, 128
+_FEWEST_SITES, _MOST_SITES = 32, 128
 _BY_CHANCE = 0.1  # the share of ordinary pixels that stand out
 _SIDE = 256
 _ORDINARY_SITES = 512
@@ -36,7 +36,13 @@ def _worst_pixels(offset: Array, variance: Array) -> tuple[Array, Array, Array]:
     sharp = np.diff(np.diff(offset, 2, axis=0), 2, axis=1) / 4  # as `residual_at`: glow and steps do not count
     excess, variance = np.minimum(abs(offset[1:-1, 1:-1]), abs(sharp)), np.nan_to_num(variance[1:-1, 1:-1], posinf=0)
     count = int(np.clip(excess.size // 400, _FEWEST_SITES, _MOST_SITES))
-    at = np.unravel_index(np.argpartition(excess**2 + variance, -count, axis=None)[-count:], excess.shape)
+    squares = excess**2 + variance
+    worst = np.argpartition(squares, -count, axis=None)[-count:]
+    worst = worst[np.argsort(-squares.flat[worst])]
+    worst = worst[squares.flat[worst] > 4 * np.median(squares[::8])]
+    for axis in (0, 1):  # one in each row and column, or a bright line could pass for a line of defects
+        worst = worst[np.sort(np.unique(np.unravel_index(worst, squares.shape)[axis], return_index=True)[1])]
+    at = np.unravel_index(worst, squares.shape)
     return at[0] + 1, at[1] + 1, excess[at] - 3 * np.sqrt(variance[at])
 
 
@@ -68,7 +74,7 @@ class Landmarks:
         return cls({name: (y * width + x).astype(np.int32) for name, (y, x) in turns.items()}, excess, ordinary)
 
     def check(self, frame: Floats) -> None:
-        if not self.sites:
+        if len(self.excess) < 3:
             return
         ordinary = np.sort(_residuals(frame, self.ordinary))
         if not (threshold := ordinary[int((1 - _BY_CHANCE) * len(ordinary))]) > 0:
@@ -76,7 +82,7 @@ class Landmarks:
         residuals = {name: _residuals(frame, sites) for name, sites in self.sites.items()}
         seen = {name: values > threshold for name, values in residuals.items()}
         count, turn = len(self.excess), max(seen, key=lambda name: seen[name].sum())
-        beyond_chance = _BY_CHANCE * count + 7 * np.sqrt(_BY_CHANCE * count)
+        beyond_chance = _BY_CHANCE * count + 7 * np.sqrt(_BY_CHANCE * count) + 1
         if seen[turn].sum() > max(beyond_chance, 2 * seen[_AS_GIVEN].sum()):
             raise InputError(
                 f"The camera's maps are {turn}: the frames' hot and noisy pixels lie where those of the {turn} maps "

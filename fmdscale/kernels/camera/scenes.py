@@ -51,7 +51,7 @@ def _sort(ring: list[Floats], exchanges: str) -> None:
 def _neighbourhood(frames: Floats) -> tuple[Floats, Floats, Floats]:
     """The median, curvature and variance of the eight pixels around each. One defect among them hardly moves these."""
     _sort(ring := _ring(frames), _SORT_HALVES)
-    curvature = (ring[1] + ring[2] - ring[5] - ring[6]) / 2
+    curvature = as_floats((ring[1] + ring[2] - ring[5] - ring[6]) / 2)
     _sort(ring, _MERGE_HALVES)
     variance = (ring[6] - ring[1]) ** 2 / np.float32(_RANGE_SQUARED)
     # At the border the ring holds some pixels twice. In very dim light, most rings hold one value.

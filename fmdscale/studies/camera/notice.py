@@ -29,9 +29,9 @@ def _notice(images: xr.DataArray) -> str:
     if not frames or (defects := glaring_defects(np.array(frames))).sum() < _FEWEST_DEFECTS:
         return ""
     return (
-        f"About {defects.mean():.2%} of the pixels look hot or noisy, as in an sCMOS camera. They are not corrected, "
-        "and can pass for spots. Record 200 dark frames, run `fmdscale camera DARKS`, and give --camera camera.tif. "
-        "Without darks, `fmdscale camera --no-darks IMAGES` finds them in 30 or more fields."
+        f"At least {defects.mean():.2%} of the pixels look hot or noisy, as in an sCMOS camera. They are not "
+        "corrected, and can pass for spots. Record 200 dark frames, run `fmdscale camera DARKS`, and give "
+        "--camera camera.tif. Without darks, `fmdscale camera --no-darks IMAGES` finds them in many fields."
     )
 
 
