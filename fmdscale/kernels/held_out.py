@@ -107,7 +107,7 @@ class HeldOut:
         # What was removed also holds some signal. The finest detail is a sample of each pixel's noise that holds none.
         own_noise = held * _filtered(filled, finest_detail(raw.shape[-2:]))
         squares, overlap = own_noise[held].astype(float) ** 2, np.sum(own_noise * removed, dtype=float)
-        if overlap <= 0:
+        if overlap <= 0 or floor.variance <= 0:
             return
         # Noise that is concentrated in a few bright pixels is measured less well.
         unevenness = max(math.sqrt(np.mean(squares**2) / 3) / squares.mean(), 1)

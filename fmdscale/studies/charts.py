@@ -113,7 +113,7 @@ def traces(axes: Axes, raw: Array, denoised: Array | None = None) -> None:
     """A line for each row of ``raw``, one above the other and numbered from the top."""
     _label(axes, "Traces", "capture", "")
     known = np.ma.masked_invalid(raw)
-    means, step = known.mean(axis=1).filled(0), float(np.ptp(known, axis=1).filled(0).max()) or 1.0
+    means, step = known.mean(axis=1).filled(0), float(known.ptp(axis=1).filled(0).max()) or 1.0
     heights = -step * np.arange(len(raw))
     for values, colour, name in ((raw, _GREY, "raw"), (denoised, _BLUE, "denoised")):
         if values is not None:

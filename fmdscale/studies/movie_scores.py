@@ -14,6 +14,7 @@ from fmdscale.datasets import stored_dtype
 from fmdscale.kernels import metrics
 from fmdscale.kernels.averaging import is_present
 from fmdscale.kernels.denoise.base import Denoiser
+from fmdscale.kernels.denoise.checks import is_blank
 from fmdscale.kernels.held_out import HeldOut, SquaredError
 from fmdscale.kernels.types import Array
 from fmdscale.ops.averaging import average
@@ -109,9 +110,12 @@ def _running_mean(clip: xr.DataArray, n: int) -> xr.DataArray:
     return average(xr.DataArray(clip.values, dims=CLIP_DIMS), n)
 
 
-def _distinct_captures(raw: Array) -> list[int]:
-    """Holding out pixels would turn a repeated frame into a new one, which a method treats differently."""
-    present = np.flatnonzero(np.isfinite(raw).any(axis=(0, 2, 3))).tolist()
+def distinct_captures(raw: Array) -> list[int]:
+    """The captures of ``(z, capture, y, x)`` that are neither blank nor a repeat of the one before.
+
+    Holding out pixels would turn a repeated frame into a new one, which a method treats differently.
+    """
+    present = [at for at in range(raw.shape[1]) if not is_blank(raw[:, at])]
     return [at for at in present if at == 0 or not np.array_equal(raw[:, at], raw[:, at - 1], equal_nan=True)]
 
 
@@ -127,13 +131,13 @@ def score_movie(
     """Score one method on a clip in memory, such as the `excerpt` of a stack.
 
     Args:
-        raw: As ``(z, capture, y, x)``. Captures that are absent, or repeat the one before, are left out.
+        raw: As ``(z, capture, y, x)``. Captures that are absent, blank, or repeat the one before, are left out.
         truth: It broadcasts against ``raw``. Without one, the method runs twice and is scored on held-out pixels.
         method, noise, options: As for `denoise`. The method may also be one of `BASELINES`.
         dtype: The type that the pixels were stored in, if not that of ``raw``. For uint8 the peak of PSNR and SSIM is
             255, and else it is the range of the raw pixels.
     """
-    if not (captures := _distinct_captures(raw)):
+    if not (captures := distinct_captures(raw)):
         return MovieScore()
     whole = xr.DataArray(np.where(np.isfinite(raw), raw, np.nan).astype(np.float32), dims=CLIP_DIMS)
     kept = {"capture": captures}

@@ -86,6 +86,12 @@ def test_repeated_frames_change_no_score():
     pd.testing.assert_frame_equal(fs.benchmark(raw.repeat(2, axis=0), ["raw"]), fs.benchmark(raw, ["raw"]))
 
 
+def test_lost_frames_do_not_spoil_plain_averaging():
+    raw = MOVIE.raw.values[0, 0, 0, :12]
+    with_zeros, without = (fs.benchmark(movie, ["average"]) for movie in (np.insert(raw, [0, 5], 0, axis=0), raw))
+    pd.testing.assert_frame_equal(with_zeros.drop(columns="seconds"), without.drop(columns="seconds"))
+
+
 def test_a_checkpoint_keeps_movies_scores_for_the_same_settings_alone(tmp_path):
     short, path = MOVIE.isel(capture=slice(6)), tmp_path / "scores.jsonl"
     first = fs.benchmark(short, ["bm3d"], checkpoint=path)

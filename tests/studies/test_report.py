@@ -328,3 +328,28 @@ def test_a_rerun_does_not_vouch_for_a_result_of_another_noise_model(page, no_sec
     raw = fs.simulate("organelles", captures=24, shape=(128, 128), jitter=1.5, photons=30)["raw"]
     (row,) = fs.report(raw, page, denoised=fs.denoise(raw, "bm3d", noise=(1, 0))).itertuples()
     assert np.isnan(row.worth)
+
+
+def test_copies_of_one_frame_are_judged_as_that_frame(page, no_sections):
+    still = fs.simulate("nuclei", captures=1, shape=(192, 192), photons=200)
+    raw, truth = still["raw"].squeeze(drop=True).expand_dims(capture=2), still["reference"].values
+    result = fs.denoise(raw.chunk(), "bm3d")
+    (row,) = fs.report(raw, page, denoised=result).itertuples()
+    true_worth = np.mean((raw.values - truth) ** 2) / np.mean((result.values - truth) ** 2)
+    assert "further from the scene" not in words(page)
+    assert np.isnan(row.worth) or row.worth == pytest.approx(true_worth, rel=0.4)
+
+
+def test_a_long_movie_whose_gain_changes_is_scored_with_its_own_pieces(page, no_sections):
+    photons = np.tile(np.linspace(5, 100, 48), (140, 48, 1))
+    counts = np.random.default_rng(0).poisson(photons) * np.repeat([2, 6], 70)[:, None, None]
+    raw = xr.DataArray(counts, dims=("capture", "y", "x")).chunk()
+    fs.report(raw, page, denoised=fs.denoise(raw, "bm3d"))
+    assert "another length" not in words(page)
+
+
+def test_traces_pass_over_a_missing_frame(page):
+    raw = one_stack(shape=(48, 48), captures=10).astype(np.float32)
+    raw[3] = np.nan
+    fs.report(raw, page)
+    assert "Raw kymograph" in words(page)

@@ -19,7 +19,7 @@ from fmdscale.ops.noise import estimate_noise
 from fmdscale.ops.sampling import bounded_part
 from fmdscale.saving.collect import collect
 from fmdscale.schema import FRAME_DIMS, describe_stack
-from fmdscale.studies.report.stacks import Stack, evenly
+from fmdscale.studies.report.stacks import Stack, evenly, with_frame_numbers
 from fmdscale.studies.self_check import concerns
 from fmdscale.studies.survey import COLUMNS, survey
 from fmdscale.training.stillness import MOST_DRIFT
@@ -43,7 +43,7 @@ class Measured:
 
 def _gathered(stacks: Iterable[Stack], places: Sequence[int]) -> xr.DataArray:
     frames = xr.Variable.concat([stack.frames().variable for stack in stacks], "place")
-    return xr.DataArray(frames, {"place": list(places)} | {dim: range(frames.sizes[dim]) for dim in ("z", "capture")})
+    return with_frame_numbers(xr.DataArray(frames, {"place": list(places)}))
 
 
 def _at(texts: Mapping[str, str], place: int) -> str:

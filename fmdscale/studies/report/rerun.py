@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from fmdscale.errors import FmdscaleError
 from fmdscale.kernels.gain import Gain
@@ -16,8 +15,9 @@ from fmdscale.lineage import Step
 from fmdscale.ops.denoising import denoise
 from fmdscale.ops.methods import METHODS, make_denoiser, options_of
 from fmdscale.ops.noise import estimate_noise
-from fmdscale.studies.movie_scores import excerpt
-from fmdscale.studies.report.stacks import Stack
+from fmdscale.schema import SERIES_DIMS
+from fmdscale.studies.movie_scores import distinct_captures, excerpt
+from fmdscale.studies.report.stacks import Stack, with_frame_numbers
 
 _MOST_VOXELS = 2**21
 _MOST_UNCERTAIN = 0.25  # the standard error, as a share of the figure
@@ -42,14 +42,18 @@ def arguments_of(recipe: Sequence[Step]) -> dict[str, Any] | None:
 
 
 def rerun_gain(source: Stack, result: Stack, arguments: dict[str, Any]) -> Gain:
-    frames = source.frames()
+    frames = with_frame_numbers(source.frames())
     part = excerpt(frames.sizes, _QUICK if arguments["method"] in _SLOW_METHODS else _MOST_VOXELS)
-    order = sorted(("z", "capture"), key=frames.isel(part).sizes.__getitem__)  # noise is measured along the longer
-    raw, stored = (stack.frames().isel(part).transpose(*order, ...).compute() for stack in (source, result))
+    raw, stored = (images.isel(part).compute() for images in (frames, result.frames()))
+    if not (captures := distinct_captures(raw.values)):
+        return Gain(withheld="the frames are blank")
+    raw, stored = (images.where(np.isfinite(images)).isel(capture=captures) for images in (raw, stored))
+    order = sorted(SERIES_DIMS, key=raw.sizes.__getitem__)  # noise is measured along the longer
+    raw, stored = raw.transpose(*order, ...), stored.transpose(*order, ...)
     held_out, noise = HeldOut(raw.values), estimate_noise(frames).compute()
     if np.isnan(held_out.noise.value):
-        return Gain(withheld="there are too few pixels")
-    masked = xr.DataArray(held_out.masked, dims=raw.dims)
+        return Gain(withheld="there are too few pixels, or they show no noise")
+    masked = raw.copy(data=held_out.masked)
     again, masked_result = (denoise(images, noise=noise, **arguments).values for images in (raw, masked))
     error = held_out.error(again, masked_result)
     if not error.uncertainty <= _MOST_UNCERTAIN * error.value:

@@ -46,6 +46,14 @@ class Stack:
         return xr.DataArray(frames if frames.chunks else frames.chunk(block_shape(frames.sizes)))
 
 
+def with_frame_numbers(frames: xr.DataArray) -> xr.DataArray:
+    """Label planes and captures, so that a noise model in pieces also holds for a part of them.
+
+    They count from 1, since labels from 0 pass for mere positions.
+    """
+    return frames.assign_coords({dim: np.arange(frames.sizes[dim]) + 1 for dim in SERIES_DIMS})
+
+
 def list_stacks(groups: Mapping[str, xr.Dataset]) -> list[Stack]:
     stacks = []
     for group, dataset in groups.items():
