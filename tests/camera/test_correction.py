@@ -98,7 +98,7 @@ def test_a_region_gives_its_origin():
     raw = record(camera, even(2, 2))[:, 8:48, 20:]
     cropped = camera.isel(y=slice(8, 48), x=slice(20, None))
     np.testing.assert_array_equal(fs.correct_camera(raw, camera, origin=(8, 20)), fs.correct_camera(raw, cropped))
-    for origin, message in ((None, "origin=\\(Y, X\\)"), ((8, 21), "overhang"), ((-1, 0), "from 0"), ((3, 9), "lack")):
+    for origin, message in ((None, "origin=\\(Y, X\\)"), ((8, 21), "overhang"), ((-1, 0), "from 0"), ((7, 20), "lack")):
         with pytest.raises(fs.InputError, match=message):
             fs.denoise(raw, camera=camera, origin=origin)
     with pytest.raises(fs.InputError, match="Give the camera too"):

@@ -23,15 +23,15 @@ _ORDINARY_SITES = 512
 
 @kernel
 def _residuals(frame: Floats, sites: Array) -> Floats:
-    """How far the pixels at these flat positions lie from what their neighbours predict."""
+    """How far the pixels at these flat positions lie above what their neighbours predict."""
     residuals = np.empty(len(sites), np.float32)
     for i, site in enumerate(sites):
-        residuals[i] = abs(residual_at(frame, site // frame.shape[1], site % frame.shape[1]))
+        residuals[i] = residual_at(frame, site // frame.shape[1], site % frame.shape[1])
     return residuals
 
 
 def _worst_pixels(offset: Array, variance: Array) -> tuple[Array, Array, Array]:
-    """The rows and columns of the pixels that stand out most, and how far each surely does by its offset alone."""
+    """The rows and columns of the pixels that stand out most, and how much too high each surely reads."""
     offset = np.nan_to_num(offset - np.median(np.nan_to_num(offset[::8]), axis=0))
     sharp = np.diff(np.diff(offset, 2, axis=0), 2, axis=1) / 4  # as `residual_at`: glow and steps do not count
     excess, variance = np.minimum(abs(offset[1:-1, 1:-1]), abs(sharp)), np.nan_to_num(variance[1:-1, 1:-1], posinf=0)
@@ -43,7 +43,7 @@ def _worst_pixels(offset: Array, variance: Array) -> tuple[Array, Array, Array]:
     for axis in (0, 1):  # one in each row and column, or a bright line could pass for a line of defects
         worst = worst[np.sort(np.unique(np.unravel_index(worst, squares.shape)[axis], return_index=True)[1])]
     at = np.unravel_index(worst, squares.shape)
-    return at[0] + 1, at[1] + 1, excess[at] - 3 * np.sqrt(variance[at])
+    return at[0] + 1, at[1] + 1, np.sign(sharp[at]) * excess[at] - 3 * np.sqrt(variance[at])
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Landmarks:
     """Where the middle of a frame should show the maps' worst pixels, for each way in which the maps may lie."""
 
     sites: dict[str, Array]
-    excess: Array  # in counts: the least by which the sites as given stand out
+    excess: Array  # in counts: the least by which the sites as given read too high
     ordinary: Array  # sites on a grid
 
     @classmethod
@@ -76,11 +76,11 @@ class Landmarks:
     def check(self, frame: Floats) -> None:
         if len(self.excess) < 3:
             return
-        ordinary = np.sort(_residuals(frame, self.ordinary))
+        ordinary = np.sort(abs(_residuals(frame, self.ordinary)))
         if not (threshold := ordinary[int((1 - _BY_CHANCE) * len(ordinary))]) > 0:
             return
         residuals = {name: _residuals(frame, sites) for name, sites in self.sites.items()}
-        seen = {name: values > threshold for name, values in residuals.items()}
+        seen = {name: abs(values) > threshold for name, values in residuals.items()}
         count, turn = len(self.excess), max(seen, key=lambda name: seen[name].sum())
         beyond_chance = _BY_CHANCE * count + 7 * np.sqrt(_BY_CHANCE * count) + 1
         if seen[turn].sum() > max(beyond_chance, 2 * seen[_AS_GIVEN].sum()):
@@ -88,12 +88,13 @@ class Landmarks:
                 f"The camera's maps are {turn}: the frames' hot and noisy pixels lie where those of the {turn} maps "
                 "do. Turn the maps to match, or record the darks with the software and settings of the images."
             )
-        obvious = seen[_AS_GIVEN][(self.excess > 3 * threshold) & (residuals[_AS_GIVEN] > 0)]  # 0 where it is clipped
-        if len(obvious) >= 3 and obvious.mean() < 0.3:
+        # A clipped pixel's residual is 0. With an origin that is one pixel off, it is large but of the wrong sign.
+        hot = (self.excess > 3 * threshold) & (abs(residuals[_AS_GIVEN]) > 0)
+        if hot.sum() >= 3 and np.mean(residuals[_AS_GIVEN][hot] > 0.5 * self.excess[hot]) < 0.3:
             raise InputError(
-                "The frames lack the hot and noisy pixels of the camera's maps. Check the origin, and that the maps "
-                "are of this camera, mode and exposure time, and not transposed. The frames must be raw: not "
-                "corrected or registered."
+                "The frames lack the hot and noisy pixels of the camera's maps. Check the origin, which counts from "
+                "0, and that the maps are of this camera, mode and exposure time, and not transposed. The frames must "
+                "be raw: not corrected or registered."
             )
 
 
