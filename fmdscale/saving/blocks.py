@@ -171,14 +171,14 @@ class Stacks:
     def supersedes(self, row: int, source_id: int, source_captures: int) -> bool:
         """Whether nothing is lost when this stack replaces one that the same job made from that opened stack.
 
-        That is so if the source still has all those frames. It is also so for a stack of an archive, since that
-        changes only when the user has asked to replace it.
+        That is so if the source still has all those frames. It is also so for that very stack of an archive, since
+        it changes only when the user has asked to replace it.
         """
         source, lineage = self.lineage.source, self.lineage
         if source is None:
             return False
-        if lineage.steps and not lineage.origin.startswith("files:") and len(source.positions) == len(self.dims):
-            return True
+        if lineage.steps and not lineage.origin.startswith("files:"):
+            return source_id == int(self.sources[row, 0])
         return source.includes(self.source_cells[row], source_id, source_captures)
 
     def _add_result(self, name: str, inside: list[str], dtype: Any) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from fmdscale.errors import StoreError
-from fmdscale.grids import SparseArray, fill_value, is_sparse, plain_value
+from fmdscale.grids import SparseArray, fill_value, is_sparse, plain_value, rows_of
 from fmdscale.io.archive.shard import Shard
 from fmdscale.io.storage.location import Location
 from fmdscale.kernels.types import Array
@@ -56,6 +56,12 @@ class StoredImages:
     def key(self, stack: Sequence[int], starts: Sequence[int]) -> str:
         """The path, in the store, of the shard that starts at this plane and capture."""
         return "/".join(map(str, (self.path, "c", *stack, *self._index(starts), 0, 0)))
+
+    def permanent_ids(self, places: Array) -> Array:
+        """Where version 0.1.0 recorded none, the stack's id serves."""
+        ids, table = rows_of(self.lineage.ids, self.dims, places), self.provenance.get("permanent_id")
+        recorded = ids if table is None else rows_of(table, self.dims, places)
+        return np.where(recorded == 0, ids, recorded)
 
     def shard(self, root: Location, stack: tuple[int, ...], starts: Sequence[int], name: str) -> Shard:
         block = self.block

@@ -28,6 +28,8 @@ _FOOTER = struct.Struct("<4sQII")  # magic, block_id, the metadata's length and 
 _MAGIC = b"FMDS"
 _USUAL_METADATA = 2**14
 
+EDITED = "edited by another program"
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -67,6 +69,8 @@ class Shard:
         if len(tail) < self._index_size + _FOOTER.size or chunks.checksum(tail[_FOOTER.size : -4]) != tail[-4:]:
             raise self._damaged("truncated or corrupt")
         magic, block_id, length, checksum = _FOOTER.unpack_from(tail)
+        if magic != _MAGIC and block_id != self.block_id:  # a good index, but no footer
+            raise self._damaged(EDITED)
         if magic != _MAGIC or block_id != self.block_id:
             raise self._damaged("stray, from another stack or job")
         return np.frombuffer(tail[_FOOTER.size : -4], "<u8").reshape(*self.slots, 2), length, checksum

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from fmdscale import __version__
 from fmdscale.errors import StoreError
 from fmdscale.grids import Array, grown, is_among, on_grid, rows_of
 from fmdscale.io.archive.manifest import Group, StoredImages
-from fmdscale.lineage import Lineage, digest, lineage_of
+from fmdscale.lineage import Lineage, digest, lineage_of, mix
 from fmdscale.saving.archive.matching import PROVENANCE, Comparer, match_fovs, provenance_of
 from fmdscale.saving.archive.storable import storable_attrs
 from fmdscale.saving.blocks import Stacks
@@ -119,6 +120,11 @@ class Placement:
             *stacks.sources.T,
             stacks.first_frames,
             stacks.ids * (self.is_same & (self.stored_ids != stacks.ids)),
+            np.where(
+                self.stored_captures > 0,
+                before.permanent_ids(self.places),
+                reduce(mix, self.places.T.astype(np.uint64), mix(stacks.ids, roots)),
+            ),
         )
         provenance = {
             name: laid_over(before.provenance.get(name), column)

@@ -33,6 +33,7 @@ PROVENANCE = (
     "source_captures",
     "first_frame",  # its checksum, by which a copy under another name is found
     "alias",  # the id that the same pixels had when they were last seen
+    "permanent_id",  # given when its place was first filled, and kept when it is replaced
 )
 _READING_THREADS = 16
 
@@ -142,11 +143,13 @@ def _match_copies(
     """A namesake from the same folder is the same FOV. A FOV from another folder is, only if its pixels are."""
     old, root = comparer.old, digest(variables[0].lineage.origin)
     roots, aliases, by_first = dict[Cell, int](), dict[int, Cell](), defaultdict[int, list[Cell]](list)
+    made_from = defaultdict[Cell, set[int]](set)
     for images in old.images.values():
         columns = provenance_of(old, images, places := images.lineage.cells)
-        rows = (columns[name].tolist() for name in ("root", "alias", "first_frame"))
-        for fov, own, alias, first in zip(map(tuple, places[:, :3].tolist()), *rows, strict=True):
+        rows = (columns[name].tolist() for name in ("root", "alias", "first_frame", "source_id"))
+        for fov, own, alias, first, source_id in zip(map(tuple, places[:, :3].tolist()), *rows, strict=True):
             roots.setdefault(fov, own)
+            made_from[fov].add(source_id)
             if own == root:
                 aliases[alias] = fov
             elif fov in stored:
@@ -160,6 +163,11 @@ def _match_copies(
     other_names = {_names(stored[fov][2]) for own in by_first.values() for fov in own}
     for cell in fovs.keys() & members.keys():
         known = [fov for fov in namesakes[cell] if roots.get(fov, 0) in (root, 0)]
+        if not variables[0].lineage.origin.startswith("files:"):  # an archive can hold several FOVs of one name
+            source_ids = {0, *(int(stacks.sources[row, 0]) for stacks, row in members[cell])}
+            known = [fov for fov in known if made_from[fov] & source_ids] or [
+                fov for fov in known if stored[fov][0] == fovs[cell][0]
+            ]
         known += [aliases[own] for stacks, row in members[cell] if (own := int(stacks.ids[row])) in aliases]
         if known:
             matches[cell] = known[0]

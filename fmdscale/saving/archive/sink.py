@@ -29,7 +29,7 @@ from fmdscale.io.archive.manifest import (
     decode_manifest,
     encode_manifest,
 )
-from fmdscale.io.archive.shard import Shard
+from fmdscale.io.archive.shard import EDITED, Shard
 from fmdscale.io.archive.view import ROOT_DOCUMENT, write_view
 from fmdscale.io.storage.location import Location, is_temporary
 from fmdscale.messages import plural
@@ -48,11 +48,16 @@ _SHARDS_PER_PROBE = 32
 _CHUNK = re.compile(r"(.+)/c(/\d+)+")
 
 
-def _probe(shards: Sequence[tuple[Shard, bool]]) -> list[Metadata | None]:
+def _probe(shards: Sequence[tuple[Shard, bool]], may_replace: bool) -> list[Metadata | None]:
     def metadata_if_whole(shard: Shard, is_suspect: bool) -> Metadata | None:
         try:
             return shard.check() if is_suspect else shard.read_metadata()
-        except ShardError:
+        except ShardError as error:
+            if error.problem == EDITED and not may_replace:
+                raise StoreError(
+                    f"{shard.stack}: shard {shard.location} was {EDITED}, and `xarray.open_zarr` reads it. "
+                    "To keep the edit, choose another target. --replace writes such shards again, which deletes it."
+                ) from None
             return None
 
     return [metadata_if_whole(*entry) for entry in shards]
@@ -207,11 +212,8 @@ class ArchiveSink:
             while some := list(islice(blocks, _SHARDS_PER_PROBE)):
                 shards = list(map(self._shard, some))
                 names = [shard.location.relative_to(self.target) for shard in shards]
-                yield [
-                    Call(
-                        partial(_probe, [(s, n in self.suspects) for s, n in zip(shards, names, strict=True)]), tag=some
-                    )
-                ]
+                entries = [(shard, name in self.suspects) for shard, name in zip(shards, names, strict=True)]
+                yield [Call(partial(_probe, entries, self.replace or self.overwrite), tag=some)]
 
         def done(call: Call, results: Any) -> None:
             if isinstance(results, Failure):

@@ -153,7 +153,10 @@ class Folder(FilesSink):
                 held = f"{files[0]} and {plural(len(files) - 1, 'more file')}" if len(files) > 1 else files[0]
                 is_known = all("checksum" in block for block in blocks)
                 verb = "no longer gives" if is_known else "may no longer give"
-                run.leave(output.field.image.name, f"its source {verb} the pixels that are in {held}.")
+                reason = f"its source {verb} the pixels that are in {held}."
+                if others := {stored[own].subject for own in rivals[output]} - {output.field.subject}:
+                    reason = f"it would take the place of another stack, in {held}: {min(others)}."
+                run.leave(output.field.image.name, reason)
         staged = [output for output, site in self.sites.items() if site == self.staging]
         for output, found_receipts in zip(staged, staged_files.receipts([o.id for o in staged]).values(), strict=True):
             self.take_receipts(output, found_receipts)
@@ -170,6 +173,8 @@ class Folder(FilesSink):
         """
         stored = self.former.entries if self.former else {}
         is_stored = output.id in rivals and self.former is not None and self.former.job == self.job
+        # Two stacks of an archive share an id if their files had one name, size and time.
+        is_stored = is_stored and stored[output.id].sources in ([], _entry_of(output).sources)
         if self.overwrite and self.former and not (is_stored and stored[output.id].unfinished):
             self._stage(output, rivals)
             return True

@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -18,6 +19,7 @@ from fmdscale.saving.files.receipts import Receipt
 
 LEDGER = "ledger.json"
 _DEEPEST_OUTPUT = 3  # the folder of a plate's image lies in those of its row and its well
+_SUBJECT = re.compile(r"group=.*?, modality=(.*?), sample=(.*?), fov=(.*?)(?:, channel=.*)?")
 
 
 @dataclass
@@ -29,6 +31,12 @@ class Entry:
     fov: list[Any] = field(default_factory=list)  # its modality, sample, source and number, if it has all those
     sources: list[list[int]] = field(default_factory=list)  # the id and length of each stack that it was made from
     unfinished: bool = False  # until a run that covers it has committed
+
+
+def _fov_in_names(subject: str, paths: Sequence[str]) -> list[Any]:
+    """Version 0.1.0 gave the number of a collection's FOV only in its path."""
+    labels, number = _SUBJECT.fullmatch(subject), re.search(r"_fov(\d+)$", paths[0] if paths else "")
+    return [*labels.groups(), int(number[1])] if labels and number else []
 
 
 @dataclass
@@ -45,7 +53,10 @@ class Ledger:
     def decode(cls, content: Mapping[str, Any]) -> "Ledger":
         """Version 0.1.0 listed the outputs by their subjects."""
         outputs = {key: dict(entry) for key, entry in content["outputs"].items()}
-        entries = {entry.pop("stamp"): Entry(**{"subject": key} | entry) for key, entry in outputs.items()}
+        entries = {
+            entry.pop("stamp"): Entry(**{"subject": key, "fov": _fov_in_names(key, entry["paths"])} | entry)
+            for key, entry in outputs.items()
+        }
         return cls(content["job"], list(content["indexes"]), entries)
 
     def write(self, work: Location, exclusive: bool = False) -> None:
