@@ -178,7 +178,10 @@ class Stacks:
         if source is None:
             return False
         if lineage.steps and not lineage.origin.startswith("files:"):
-            return source_id == int(self.sources[row, 0])
+            if hasattr(source.describe, "permanent_ids"):
+                return source_id == int(self.sources[row, 0])
+            if len(source.positions) == len(self.dims):  # a simulation, which can be drawn again
+                return True
         return source.includes(self.source_cells[row], source_id, source_captures)
 
     def _add_result(self, name: str, inside: list[str], dtype: Any) -> None:

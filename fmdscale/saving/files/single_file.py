@@ -38,7 +38,7 @@ class SingleFile(FilesSink):
 
     def _is_current(self, run: Run, output: Output, record: dict[str, Any]) -> bool:
         """Whether the file is this result: by its id, or else by its pixels, as after its source was touched."""
-        if self.identity.items() <= record.items():
+        if record.get("stamp") == output.id and record.get("outline") in (None, self.identity["outline"]):
             return True
         if not {image["job"] for image in record["images"]} <= {field.image.record["job"] for field in self.fields}:
             raise taken(self.target, "holds the result of another job")
