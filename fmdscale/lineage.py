@@ -75,13 +75,14 @@ class Reader:
         return partial(_load_as, self.describe(self.opened_position(stack), spans), shape, self.dtype)
 
     def identities(self, stacks: Array) -> Array:
-        """Each of these stacks' id and length, as ``(stack, 2)``. An archive gives its permanent ids."""
+        """Each of these stacks' id, length and revision, as ``(stack, 3)``. An archive gives its permanent ids."""
         columns, zeros = iter(stacks.T), np.zeros(len(stacks), int)
         at = tuple(own[next(columns)] if np.ndim(own) else own + zeros for own in self.positions.values())
         ids, lengths = (np.asarray(table[at], np.uint64).reshape(-1) for table in (self.ids, self.lengths))
+        revisions = np.zeros_like(ids)
         if permanent_ids := getattr(self.describe, "permanent_ids", None):
-            ids = permanent_ids(np.array(at, int).reshape(len(at), len(stacks)).T)
-        return np.stack([ids, lengths], axis=1)
+            ids, revisions = permanent_ids(np.array(at, int).reshape(len(at), len(stacks)).T)
+        return np.stack([ids, lengths, revisions], axis=1)
 
     def includes(self, stack: Sequence[int], earlier_id: int, earlier_length: int) -> bool:
         """Whether the stack still has every frame that it had with that id: it is the same, or has gained files."""

@@ -163,23 +163,26 @@ class Stacks:
 
     @cached_property
     def sources(self) -> Array:
-        """The id and the length of the opened stack that each row was made from, or zeros."""
+        """The id, length and revision of the opened stack that each row was made from, or zeros."""
         if self.lineage.source is None:
-            return np.zeros((len(self.cells), 2), np.uint64)
+            return np.zeros((len(self.cells), 3), np.uint64)
         return self.lineage.source.identities(self.source_cells)
 
-    def supersedes(self, row: int, source_id: int, source_captures: int) -> bool:
+    def supersedes(self, row: int, source_id: int, source_captures: int, source_revision: int = 0) -> bool:
         """Whether nothing is lost when this stack replaces one that the same job made from that opened stack.
 
         That is so if the source still has all those frames. It is also so for that very stack of an archive, since
-        it changes only when the user has asked to replace it.
+        it changes only when the user has asked to replace it, but not for an earlier revision, as in a backup.
         """
         source, lineage = self.lineage.source, self.lineage
         if source is None:
             return False
         if lineage.steps and not lineage.origin.startswith("files:"):
             if hasattr(source.describe, "permanent_ids"):
-                return source_id == int(self.sources[row, 0])
+                own, _, revision = self.sources[row].tolist()
+                return bool(
+                    own == source_id and (revision == source_revision or revision >> 32 > source_revision >> 32)
+                )
             if len(source.positions) == len(self.dims):  # a simulation, which can be drawn again
                 return True
         return source.includes(self.source_cells[row], source_id, source_captures)

@@ -62,27 +62,43 @@ def _lazy_parts(dataset: xr.Dataset) -> Iterator[Any]:
     yield from (variable for variable in dataset.variables.values() if variable.chunks is None)
 
 
-def refuse_own_source(datasets: Iterable[xr.Dataset], target: Location) -> None:
-    """Raise if the target overlaps any place that the datasets read, under any spelling."""
-    sources: set[Location] = set()
+def _inputs_of(datasets: Iterable[xr.Dataset]) -> Iterable[Any]:
+    """Our readers, the Zarr stores and the mapped files that the datasets' graphs hold."""
+    inputs: dict[int, Any] = {}
 
     def visit(thing: Any) -> bool:
-        if is_zarr_store(thing):
-            sources.add(Location.of(thing).place)
-        elif hasattr(type(thing), "reads_from") and not isinstance(thing, type):
-            if id(thing) not in seen:
-                seen[id(thing)] = thing
-                sources.update(thing.reads_from)
-        elif isinstance(thing, np.memmap) and thing.filename:
-            sources.add(Location.of(thing.filename))
-        else:
-            return isinstance(thing, np.ndarray)
-        return True
+        is_reader = hasattr(type(thing), "reads_from") and not isinstance(thing, type)
+        if is_reader or is_zarr_store(thing) or (isinstance(thing, np.memmap) and thing.filename):
+            inputs[id(thing)] = thing
+            return True
+        return isinstance(thing, np.ndarray)
 
-    walker, seen = _GraphWalker(visit), dict[int, Any]()
+    walker = _GraphWalker(visit)
     for part in (part for dataset in datasets for part in _lazy_parts(dataset)):
         with contextlib.suppress(TypeError, pickle.PicklingError):  # a graph for threads need not be picklable
             walker.dump(part)
+    return inputs.values()
+
+
+def require_whole_source(datasets: Iterable[xr.Dataset], target: Location) -> None:
+    """Call before a run deletes stored data, which may be all that is left of a file that cannot be read now."""
+    if files := sorted({file for thing in _inputs_of(datasets) for file in getattr(thing, "unreadable", ())}):
+        more = f" (like {len(files) - 1:,} more)" if len(files) > 1 else ""
+        raise StoreError(
+            f"{files[0]}{more} is not whole, and this run would delete data in {target} that may have come from it. "
+            "Nothing has changed. Run again when the file is whole, or choose another target. "
+            "To go on without the file, and lose what is stored of it, move it out of the source."
+        )
+
+
+def refuse_own_source(datasets: Iterable[xr.Dataset], target: Location) -> None:
+    """Raise if the target overlaps any place that the datasets read, under any spelling."""
+    sources: set[Location] = set()
+    for thing in _inputs_of(datasets):
+        if is_zarr_store(thing):
+            sources.add(Location.of(thing).place)
+        else:
+            sources.update([Location.of(str(thing.filename))] if isinstance(thing, np.memmap) else thing.reads_from)
     if source := target.first_overlap(sources):
         raise StoreError(
             f"{target} is, holds or lies in the source {source}. Inputs are never written to: choose another target."

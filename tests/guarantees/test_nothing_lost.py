@@ -1,11 +1,13 @@
 """Nothing is lost: not an input, not pixels that cannot be made again, and not a file that someone else has changed."""
 
+import itertools
 import os
 import shutil
 import subprocess
 import sys
 
 import pytest
+import tifffile
 
 import fmdscale as fs
 from tests.guarantees.recordings import LONG_AGO, flip_bit, record
@@ -103,6 +105,68 @@ def test_a_replacement_that_fails_halfway_keeps_the_good_copy(target, source, mo
     flip_bit(source / "ctrl.tif")
     target.run(source, replace=True)
     assert target.stacks() == sorted((movies | {"ctrl.tif": new}).values())
+
+
+@pytest.mark.parametrize("option", ["overwrite", "replace"])
+def test_a_half_copied_file_stops_a_run_that_would_delete_its_result(target, source, option, cli, monkeypatch):
+    monkeypatch.setattr(target, "source_in", lambda folder: folder)
+    for number in (1, 2, 3):
+        record(source / f"t{number}.tif", [number])
+    target.run(source)
+    before = target.place.files()
+    os.truncate(source / "t3.tif", 20)
+    with pytest.raises(fs.StoreError, match=r"t3\.tif is not whole.*another target"):
+        target.run(source, **{option: True})
+    assert "t3.tif is not whole" in cli(*target.command(source), f"--{option}").error
+    with pytest.raises(fs.StoreError, match=r"t3\.tif is not whole"):
+        target.save(fs.open_archive(source).raw + 0, overwrite=True)
+    assert target.place.files() == before
+    (source / "t3.tif").unlink()
+    target.run(source, overwrite=True)
+    assert target.frames() == {1, 2}
+
+
+@pytest.mark.parametrize("option", ["overwrite", "replace"])
+def test_a_half_copied_file_does_not_stop_a_run_that_deletes_nothing(target, source, movies, option):
+    (source / "wash.tif").write_bytes((source / "ctrl.tif").read_bytes()[:20])
+    target.run(source, **{option: True})
+    target.run(source, replace=True)
+    assert target.stacks() == sorted(movies.values())
+
+
+@pytest.mark.s3("mirror")
+@pytest.mark.kinds("ome-zarr", "mirror", "fmd")
+def test_an_edit_stays_though_the_run_was_killed_before_the_files_receipt(target, source):
+    movie = record(source / "ctrl.tif", (1, 2))
+    for changes in itertools.count():
+        with target.place.restored():
+            with target.place.killed_after(changes):
+                target.run(source)
+            has_pixels = bool(target.pixel_files())
+        if has_pixels:
+            break
+    with target.place.killed_after(changes):
+        target.run(source)
+    name, content = min(target.pixel_files().items())
+    with target.place.restored():
+        target.run(source)
+        assert target.stacks() == [movie]
+    target.place.put(name, edited := content[:-1] + bytes([content[-1] % 255 + 1]))
+    with pytest.raises(fs.StoreError, match=r"edited.*--replace"):
+        target.run(source)
+    assert not succeeds(target, source, skip_failed=True) and not succeeds(target, source)
+    assert target.place.files()[name] == edited and target.says_unfinished()
+    target.run(source, replace=True)
+    assert target.stacks() == [movie] and not target.says_unfinished()
+
+
+@pytest.mark.kinds("tiff", "ome-tiff", "mirror")
+def test_replace_undoes_an_edit_that_kept_the_size(target, source, movies):
+    target.run(source)
+    assert target.run(source, replace=True).written == 0
+    tifffile.memmap(target.place.folder / min(target.pixel_files()))[-1, 0, 0] = 999
+    assert target.run(source, replace=True).written > 0
+    assert target.stacks() == sorted(movies.values())
 
 
 @pytest.mark.parametrize("harm", ["deleted", "emptied"])

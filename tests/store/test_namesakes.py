@@ -69,6 +69,27 @@ def test_a_result_follows_its_own_stack_but_not_that_of_an_archives_copy(tmp_pat
     assert values_in(target) == [4, 9]
 
 
+@pytest.mark.parametrize("target", ["out", "out.ome.zarr", "out.zarr"])
+def test_a_backup_of_an_archive_does_not_replace_newer_results(tmp_path, target):
+    archive, backup, target = tmp_path / "raw.zarr", tmp_path / "backup.zarr", tmp_path / target
+
+    def record_again(value, store):
+        os.utime(record(tmp_path / "in/a.tif", value) / "a.tif", (value, value))
+        fs.ingest(tmp_path / "in", store, replace=True)
+
+    record_again(1, archive)
+    shutil.copytree(archive, backup)
+    record_again(2, archive)
+    fs.save(binned(archive), target)
+    for value in (1, 3):  # as it was, and after a change of its own
+        record_again(value, backup)
+        with pytest.raises(fs.StoreError, match="--replace"):
+            fs.save(binned(backup), target)
+        assert values_in(target) == [2]
+    fs.save(binned(backup), target, replace=True)
+    assert values_in(target) == [3]
+
+
 def test_a_collection_of_the_first_release_keeps_its_numbers(tmp_path):
     source, target = tmp_path / "in", tmp_path / "out.ome.zarr"
     for value, name in enumerate("ab", 1):

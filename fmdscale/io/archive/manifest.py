@@ -63,6 +63,16 @@ class StoredImages:
         recorded = ids if table is None else rows_of(table, self.dims, places)
         return np.where(recorded == 0, ids, recorded)
 
+    def replacements(self, places: Array) -> Array:
+        """How often each stack has been replaced."""
+        table = self.provenance.get("replacements")
+        return np.zeros(len(places), np.uint64) if table is None else rows_of(table, self.dims, places)
+
+    def revisions(self, places: Array) -> Array:
+        """That count in the upper 32 bits. The lower are of the stack's id, since an archive's copies can diverge."""
+        ids = rows_of(self.lineage.ids, self.dims, places)
+        return self.replacements(places) << np.uint64(32) | ids & np.uint64(2**32 - 1)
+
     def shard(self, root: Location, stack: tuple[int, ...], starts: Sequence[int], name: str) -> Shard:
         block = self.block
         slots = block.get("z", 1), block.get("capture", 1)

@@ -30,13 +30,13 @@ class _ShardFinder:
     def reads_from(self) -> list[Location]:
         return [self.root]
 
-    def permanent_ids(self, stacks: Array) -> Array:
-        """Each stack's number for life: it outlasts a replacement, and no other stack has it."""
+    def permanent_ids(self, stacks: Array) -> tuple[Array, Array]:
+        """Each stack's number for life, which outlasts a replacement and which no other has, and its revision."""
         images = self.images
         places = stacks.copy()
         for axis, positions in enumerate(self.positions):
             places[:, axis] = np.asarray(positions)[stacks[:, axis]]
-        return images.permanent_ids(places)
+        return images.permanent_ids(places), images.revisions(places)
 
     def __call__(self, stack: tuple[int, ...], region: Region) -> Loader:
         stored = tuple(int(positions[at]) for positions, at in zip(self.positions, stack, strict=True))

@@ -44,3 +44,4 @@ class Catalogue:
     root: Location
     views: list[View]
     skipped: list[str] = field(default_factory=list)  # lines for the user
+    unreadable: list[str] = field(default_factory=list)  # the files that were left out since they are not whole

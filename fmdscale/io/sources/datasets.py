@@ -72,7 +72,8 @@ def _groups(views: Sequence[View]) -> dict[str, list[View]]:
 
 
 class _StackFinder:
-    def __init__(self, stacks: dict[Cell, Stack], views: dict[Cell, View]) -> None:
+    def __init__(self, stacks: dict[Cell, Stack], views: dict[Cell, View], unreadable: Sequence[str]) -> None:
+        self.unreadable = unreadable
         self.stacks, self.names = stacks, {cell: [v.source, v.variable, v.level] for cell, v in views.items()}
 
     def id_when_shorter(self, stack: Cell, captures: int | None) -> int:
@@ -89,7 +90,7 @@ class _StackFinder:
 
 
 def _variable(
-    origin: str, group: str, placed: list[tuple[Cell, View]], labels: dict[str, list[Any]], masked: bool
+    catalogue: Catalogue, group: str, placed: list[tuple[Cell, View]], labels: dict[str, list[Any]], masked: bool
 ) -> xr.Variable:
     example = placed[0][1]
     dims = [dim for dim in labels if dim != "level" or example.level]
@@ -100,14 +101,15 @@ def _variable(
         for channel, stack in view.stacks.items():
             at = (*cell, *level, *([labels["channel"].index(channel)] if channel else []))
             stacks[at], views[at] = stack, view
-    finder, lengths = _StackFinder(stacks, views), np.array([stack.captures for stack in stacks.values()], np.int64)
+    finder = _StackFinder(stacks, views, catalogue.unreadable)
+    lengths = np.array([stack.captures for stack in stacks.values()], np.int64)
     columns = np.array([finder.id_when_shorter(cell, None) for cell in stacks], np.uint64), lengths
     ids, captures = (on_grid(sizes, dims, np.array(list(stacks)), column) for column in columns)
     series, planes = example.first.series, example.first.planes
     sizes |= {"z": planes} if planes > 1 else {}
     sizes |= {"capture": int(lengths.max())} if example.variable == "raw" else {}
     sizes |= dict(zip("yx", series.frame, strict=True))
-    stored = Lineage(ids, captures, origin, (), group)
+    stored = Lineage(ids, captures, f"files:{catalogue.root}", (), group)
     lineage, dtype = as_opened(stored, series.image.dtype, masked)
     variable = lazy_images(sizes, block_shape(sizes), dtype, lineage, finder)
     variable.encoding["stored_dtype"] = series.image.dtype
@@ -130,7 +132,7 @@ def _facts(view: View) -> dict[str, Any]:
     }
 
 
-def _dataset(origin: str, group: str, views: list[View], fovs: KnownFovs, masked: bool) -> xr.Dataset:
+def _dataset(catalogue: Catalogue, group: str, views: list[View], fovs: KnownFovs, masked: bool) -> xr.Dataset:
     keys = [(view.modality, view.sample, fovs[view.key]) for view in views]
     labels: dict[str, list[Any]] = {dim: sorted({key[i] for key in keys}) for i, dim in enumerate(FOV_DIMS)}
     positions = [{label: i for i, label in enumerate(labels[dim])} for dim in FOV_DIMS]
@@ -154,7 +156,7 @@ def _dataset(origin: str, group: str, views: list[View], fovs: KnownFovs, masked
         column = np.array([own[name] for own in facts.values()], dtype)
         coords[name] = on_grid(grid, FOV_DIMS, np.array(list(facts)), column)
         coords[name].attrs = {"units": _UNITS[name]} if name in _UNITS else {}
-    variables = {name: _variable(origin, group, placed[name], labels, masked) for name in placed}
+    variables = {name: _variable(catalogue, group, placed[name], labels, masked) for name in placed}
     if list(variables) == ["raw"] and not levels:
         coords |= recorded_coords(
             described, {cell: own["files"] for cell, own in facts.items()}, variables["raw"].sizes
@@ -163,5 +165,5 @@ def _dataset(origin: str, group: str, views: list[View], fovs: KnownFovs, masked
 
 
 def open_catalogue(catalogue: Catalogue, masked: bool, known: KnownFovs | None = None) -> dict[str, xr.Dataset]:
-    fovs, origin = number_fovs(catalogue.views, known or {}), f"files:{catalogue.root}"
-    return {name: _dataset(origin, name, views, fovs, masked) for name, views in _groups(catalogue.views).items()}
+    fovs = number_fovs(catalogue.views, known or {})
+    return {name: _dataset(catalogue, name, views, fovs, masked) for name, views in _groups(catalogue.views).items()}

@@ -15,7 +15,7 @@ from fmdscale.io.sources.metamorph import MetaMorph
 from fmdscale.io.sources.naming import is_thumbnail, run_of
 from fmdscale.io.sources.pattern import Pattern
 from fmdscale.io.sources.plates import Plates
-from fmdscale.io.sources.remarks import Remarks
+from fmdscale.io.sources.remarks import STILL_WRITTEN, Remarks
 from fmdscale.io.sources.series import checked_axes
 from fmdscale.io.storage.location import Location
 
@@ -67,4 +67,4 @@ def discover(
         views = _views_by_layout(root, top, files, choices, remarks)
     if not views:
         raise InputError(" ".join([f"{root} holds no images that fmdscale reads ({READABLE}).", *remarks.lines()[:3]]))
-    return Catalogue(root, views, remarks.lines())
+    return Catalogue(root, views, remarks.lines(), remarks.left_out_as(STILL_WRITTEN))

@@ -11,7 +11,7 @@ from fmdscale.io.sources.acquisition import Acquisition
 from fmdscale.io.sources.file import READING_THREADS, SourceFile, UnreadableFile, reading
 from fmdscale.io.sources.formats import STORE, read_contents
 from fmdscale.io.sources.image import XZ_FRAMES, Choices, Contents, Fragment
-from fmdscale.io.sources.remarks import Remarks
+from fmdscale.io.sources.remarks import STILL_WRITTEN, Remarks
 from fmdscale.io.sources.series import Series, as_xz_frames, is_xz_scan, series_of
 from fmdscale.kernels.threads import parallel_map
 from fmdscale.lineage import digest
@@ -127,7 +127,7 @@ class _Reader:
                 if error := self.unfinished.get(file.path):
                     if is_followed or not found:
                         raise error
-                    remarks.leave_out(file.path, "not whole, and changed minutes ago, so probably still being written")
+                    remarks.leave_out(file.path, STILL_WRITTEN)
 
 
 def _presumed(first: Header) -> list[Series]:

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+STILL_WRITTEN = "not whole, and changed minutes ago, so probably still being written"
+
 
 class Remarks:
     def __init__(self) -> None:
@@ -17,6 +19,9 @@ class Remarks:
         kept = set(paths)
         for left_out in self._left_out.values():
             left_out[:] = [path for path in left_out if path not in kept]
+
+    def left_out_as(self, reason: str) -> list[str]:
+        return sorted(self._left_out.get(reason, ()))
 
     def note(self, path: str, predicate: str) -> None:
         self._notes[predicate][path] = None

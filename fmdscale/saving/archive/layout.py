@@ -63,6 +63,7 @@ class Placement:
         self.stored_captures = rows_of(before.lineage.captures, stacks.dims, places)
         self.is_same, self.replaces = np.zeros((2, len(places)), bool)
         self.table_ids = {name: stacks.ids_of(lineage_of(table)) for name, table in stacks.tables.items()}
+        self.deletes = False  # whether it replaces a stack only because the user has asked for that
         self.planned = before  # with every stack that this run covers
 
     def decide(self, old: Group, comparer: Comparer, is_copy: bool, may_replace: bool) -> None:
@@ -76,9 +77,11 @@ class Placement:
             doubts = []
             for row in np.flatnonzero((self.stored_captures > 0) & ~self.is_same & ~stacks.failed).tolist():
                 pair = stacks, row, tuple(self.places[row].tolist())
-                made_from = int(known["source_id"][row]), int(known["source_captures"][row])
-                is_free = may_replace or (is_own[row] and stacks.supersedes(row, *made_from))
+                made_from = (int(known[name][row]) for name in ("source_id", "source_captures", "source_revision"))
+                is_lossless = is_own[row] and stacks.supersedes(row, *made_from)
+                is_free = may_replace or is_lossless
                 self.replaces[row] = is_free and not comparer.answers.get(pair) and not self.is_duplicate[row]
+                self.deletes |= bool(self.replaces[row] and not is_lossless)
                 doubts += [] if self.replaces[row] else [pair]
             comparer.compare(doubts)
             for pair in doubts:
@@ -125,6 +128,7 @@ class Placement:
                 before.permanent_ids(self.places),
                 reduce(mix, self.places.T.astype(np.uint64), mix(stacks.ids, roots)),
             ),
+            before.replacements(self.places) + self.replaces,
         )
         provenance = {
             name: laid_over(before.provenance.get(name), column)

@@ -31,9 +31,11 @@ PROVENANCE = (
     "root",  # a hash of the folder or archive that it was read from
     "source_id",  # of the opened stack that it was made from
     "source_captures",
+    "source_revision",
     "first_frame",  # its checksum, by which a copy under another name is found
     "alias",  # the id that the same pixels had when they were last seen
     "permanent_id",  # given when its place was first filled, and kept when it is replaced
+    "replacements",  # how often that has happened
 )
 _READING_THREADS = 16
 

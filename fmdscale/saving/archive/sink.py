@@ -41,7 +41,7 @@ from fmdscale.saving.archive.storable import check_storable
 from fmdscale.saving.archive.tables import check_tables, finish_group
 from fmdscale.saving.blocks import Block, Computed, Metadata, checksum, stacks_of
 from fmdscale.saving.engine import Run, Write, unfinished
-from fmdscale.saving.guards import COPY, job_of
+from fmdscale.saving.guards import COPY, job_of, require_whole_source
 from fmdscale.schema import image_names
 
 _SHARDS_PER_PROBE = 32
@@ -151,6 +151,8 @@ class ArchiveSink:
             self.plan(run)
         elif claim and self.seen is None and not (claim.unfinished or self.clears):
             self._refuse_unknown_shards()
+        elif self.clears or any(own.deletes for own in self.placements.values()):
+            require_whole_source(self.datasets.values(), root)
 
     def _layout_hash(self) -> bytes:
         token = hashlib.blake2b(self.job.encode(), digest_size=16)

@@ -22,6 +22,7 @@ from fmdscale.saving.files.names import clashing, folded
 from fmdscale.saving.files.plan import Output, Site
 from fmdscale.saving.files.receipts import Receipt
 from fmdscale.saving.files.sink import FilesSink, checksums, not_ours, taken
+from fmdscale.saving.guards import require_whole_source
 
 _STAGING, _MOVES = "next", "moves.json"
 _WARNING = b"fmdscale has not finished this folder, so files are missing. Run the same command again: it resumes.\n"
@@ -140,7 +141,7 @@ class Folder(FilesSink):
         self.sites, self.done, self.outdated = {}, {}, set(stored) if self.overwrite else set[str]()
         rivals = {output: {owners[key] for key in map(folded, output.paths) if key in owners} for output in outputs}
         receipts = self.listing.receipts([*{own for found in rivals.values() for own in found}])
-        doubts = []
+        doubts, self.unverified, self.deletes = [], {}, False
         for output in outputs:
             if not self._place(run, output, rivals[output], receipts):
                 doubts.append(output)
@@ -157,6 +158,8 @@ class Folder(FilesSink):
                 if others := {stored[own].subject for own in rivals[output]} - {output.field.subject}:
                     reason = f"it would take the place of another stack, in {held}: {min(others)}."
                 run.leave(output.field.image.name, reason)
+        if self.deletes or (self.overwrite and self.outdated):
+            require_whole_source(self.datasets.values(), root)
         staged = [output for output, site in self.sites.items() if site == self.staging]
         for output, found_receipts in zip(staged, staged_files.receipts([o.id for o in staged]).values(), strict=True):
             self.take_receipts(output, found_receipts)
@@ -182,6 +185,8 @@ class Folder(FilesSink):
             self.outdated.discard(output.id)
             self.take_receipts(output, receipts[output.id])
             changed = [] if self.overwrite else self._in_the_way(output, stored[output.id], receipts[output.id])
+            if stored[output.id].unfinished and not (self.overwrite or self.replace):
+                self.unverified[output] = frozenset(self._unaccounted(stored[output.id], receipts[output.id]))
         else:
             at_stake = [own for own in rivals if not stored[own].unfinished or self.is_readable(stored[own])]
             changed = [path for own in at_stake for path in self._not_as_written(stored[own], receipts[own])]
@@ -195,6 +200,7 @@ class Folder(FilesSink):
             )
             if not (self.replace or is_lossless):
                 return False
+            self.deletes |= not is_lossless
             self._stage(output, rivals)
         else:
             self.sites[output] = self.site
@@ -208,8 +214,8 @@ class Folder(FilesSink):
         return [*_files_in(receipts, "edited", "touched"), *self._unaccounted(entry, receipts)]
 
     def _in_the_way(self, output: Output, entry: Entry, receipts: Receipts) -> list[str]:
-        """The files of a stored output that someone has edited, or may have and that mending it would write again."""
-        redone = {name: receipt for name, receipt in receipts.items() if not receipt.is_intact}
+        """The files of a stored output that someone has edited, or may have and that this run would write again."""
+        redone = {name: receipt for name, receipt in receipts.items() if self.replace or not receipt.is_intact}
         is_unrecorded = any(s not in self.done and output.receipt_names[s] not in receipts for s in output.steps)
         unknown = self._unaccounted(entry, receipts) if is_unrecorded and entry.sources and not entry.unfinished else []
         return [*_files_in(receipts, "edited"), *_files_in(redone, "touched"), *unknown]
@@ -271,9 +277,11 @@ class Folder(FilesSink):
         if staged or (self.overwrite and self.outdated):
             ledger = self._swap(run, ledger, staged)
         listing, covered = self._list()[0], {output.id: output for output in self.sites}
-        dropped = [own for own, e in ledger.entries.items() if e.unfinished and own in covered and covered[own].failed]
+        failed = {own for own, output in covered.items() if output.failed}
+        spared = {own for own in failed if self.unverified.get(covered[own])}  # they may hold someone's edits
+        dropped = {own for own in failed - spared if own in ledger.entries and ledger.entries[own].unfinished}
         entries = {
-            own: replace(entry, unfinished=entry.unfinished and own not in covered)
+            own: replace(entry, unfinished=entry.unfinished and (own not in covered or own in spared))
             for own, entry in ledger.entries.items()
             if own not in dropped
         }

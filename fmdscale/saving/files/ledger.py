@@ -29,7 +29,7 @@ class Entry:
     subject: str
     paths: list[str]
     fov: list[Any] = field(default_factory=list)  # its modality, sample, source and number, if it has all those
-    sources: list[list[int]] = field(default_factory=list)  # the id and length of each stack that it was made from
+    sources: list[list[int]] = field(default_factory=list)  # each source stack's id, length and revision
     unfinished: bool = False  # until a run that covers it has committed
 
 

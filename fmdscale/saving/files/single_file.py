@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from dataclasses import replace
 from typing import Any
 
 from fmdscale.errors import InputError
@@ -9,10 +10,12 @@ from fmdscale.io.sources.listing import EXPORT_WORK
 from fmdscale.io.writers.tiff import read_record
 from fmdscale.lineage import hex_digest
 from fmdscale.saving.engine import Run
+from fmdscale.saving.files.edits import has_its_pixels
 from fmdscale.saving.files.plan import Output, Site, id_of
 from fmdscale.saving.files.receipts import Receipt, restored
 from fmdscale.saving.files.sink import FilesSink, checksums, not_ours, taken
 from fmdscale.saving.files.tiff_files import TiffFile, TiffPacker, is_ome, tiff_bundle
+from fmdscale.saving.guards import require_whole_source
 
 
 def _subject(image: dict[str, Any]) -> str:
@@ -36,10 +39,15 @@ class SingleFile(FilesSink):
         packer = TiffPacker([TiffFile(name)], self.identity, may_replace=self.overwrite or self.replace)
         return Output(fields[0], [], [tiff_bundle([(field, p) for field in fields for p in field.pieces()], packer)])
 
+    def _is_unedited(self, output: Output, record: dict[str, Any]) -> bool:
+        pieces, metadata = [piece for step in output.steps for piece in step.pieces], restored(record["blocks"])
+        stored = [replace(piece, metadata=own) for piece, own in zip(pieces, metadata, strict=False)]
+        return len(pieces) == len(metadata) and has_its_pixels(self.target, stored, is_ome(self.target.name))
+
     def _is_current(self, run: Run, output: Output, record: dict[str, Any]) -> bool:
         """Whether the file is this result: by its id, or else by its pixels, as after its source was touched."""
         if record.get("stamp") == output.id and record.get("outline") in (None, self.identity["outline"]):
-            return True
+            return not self.replace or self._is_unedited(output, record)
         if not {image["job"] for image in record["images"]} <= {field.image.record["job"] for field in self.fields}:
             raise taken(self.target, "holds the result of another job")
         if self.replace and self.stored <= {_subject(field.image.record) for field in self.fields}:
@@ -64,6 +72,8 @@ class SingleFile(FilesSink):
                 self.stored = set(map(_subject, record["images"]))
                 if self._is_current(run, output, record):
                     self.take_as_done(output.bundles[0], restored(record["blocks"]))
+            if self.count_pending() and (self.overwrite or self.replace):
+                require_whole_source(self.datasets.values(), target)
         if self.count_pending():
             names = [name for name in output.receipt_names.values() if f"{site.work.name}/{name}" in files]
             found = {name: Receipt.read(site, name, files) for name in names}

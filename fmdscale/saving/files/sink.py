@@ -18,6 +18,7 @@ from fmdscale.ops.images import labelled
 from fmdscale.progress import Progress
 from fmdscale.saving.blocks import Computed, Stacks, checksum, stacks_of
 from fmdscale.saving.engine import Run, Write, unfinished
+from fmdscale.saving.files.edits import write_unless_edited
 from fmdscale.saving.files.fields import Field, fields_of
 from fmdscale.saving.files.pieces import Piece
 from fmdscale.saving.files.plan import Bundle, Output, Site, Step, Writer
@@ -96,6 +97,7 @@ class FilesSink:
             raise self._nothing_to_write()
         self.sites: dict[Output, Site] = {}  # the outputs that this run covers, and where it writes each
         self.done: dict[Step | Bundle, Any] = {}  # what an earlier run has finished, with each step's metadata
+        self.unverified: dict[Output, frozenset[str]] = {}  # the files that a killed run has left without a receipt
 
     def pixel_type(self, images: xr.DataArray) -> Any:
         return images.dtype if self.dtype is None else self.dtype
@@ -122,10 +124,14 @@ class FilesSink:
     def count_pending(self) -> int:
         return sum(len(step.pieces) for output in self.sites for step in output.steps if step not in self.done)
 
+    def _careful(self, output: Output, write: Writer) -> Writer:
+        return partial(write_unless_edited, files, write) if (files := self.unverified.get(output)) else write
+
     def writes(self) -> Iterator[list[Write]]:
         def write(output: Output, step: Step) -> Write:
             pieces = [(piece, step.field.known_tables(piece)) for piece in step.pieces]
-            store = partial(_store, self.sites[output], output.receipt_names[step], step.write, pieces)
+            writer = self._careful(output, step.write)
+            store = partial(_store, self.sites[output], output.receipt_names[step], writer, pieces)
             return Write(step.blocks, store, step)
 
         return ([write(output, step) for step in output.steps if step not in self.done] for output in self.sites)
@@ -139,7 +145,8 @@ class FilesSink:
                     pairs = (pair for step in steps for pair in zip(step.pieces, run.metadata[step], strict=True))
                     pieces = [replace(piece, metadata=metadata) for piece, metadata in pairs]
                     spent = [names[step] for step in steps if bundle.joins]
-                    calls.append([Call(partial(_finish, site, names[bundle], bundle.finish, pieces, spent), tag=steps)])
+                    finish = self._careful(output, bundle.finish)
+                    calls.append([Call(partial(_finish, site, names[bundle], finish, pieces, spent), tag=steps)])
         progress = Progress("Finishing files", len(calls))
 
         def done(call: Call, result: Any) -> None:
