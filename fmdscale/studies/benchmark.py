@@ -151,7 +151,8 @@ def _movie_row(score: MovieScore, what: str) -> dict[str, Any]:
         cause = (
             "its error is too small to measure on so few pixels, or under noise so correlated"
             if np.isfinite(score.least_gain)
-            else "the frames are tiny, have no noise, or change fast under noise that is correlated along y and x"
+            else "part of the scene seems to have been removed, or the frames are tiny, have no noise, or change fast "
+            "under noise that is correlated along y and x"
         )
         note(f"No score for {what}: {cause}.")
     return score._asdict() | {"frames": int(score.frames), "light": 10 ** (-score.gain / 10)}

@@ -15,8 +15,10 @@ from fmdscale.kernels import metrics
 from fmdscale.kernels.averaging import is_present
 from fmdscale.kernels.denoise.base import Denoiser
 from fmdscale.kernels.denoise.checks import is_blank
+from fmdscale.kernels.denoise.residual import measure_residual
 from fmdscale.kernels.held_out import HeldOut, SquaredError
 from fmdscale.kernels.types import Array
+from fmdscale.learned.judge import harm_risk
 from fmdscale.ops.averaging import average
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.denoising import denoise
@@ -24,6 +26,7 @@ from fmdscale.ops.images import finish
 from fmdscale.ops.noise import estimate_noise
 from fmdscale.ops.noise_input import Noise
 from fmdscale.schema import FRAME_DIMS, SERIES_DIMS
+from fmdscale.studies.self_check import MOST_RISK
 from fmdscale.studies.still_scores import peak_of
 
 BASELINES = ("raw", "average")
@@ -104,6 +107,15 @@ class _Judge:
             return MovieScore(frames, least_gain=least_gain)
         return MovieScore(frames, psnr, gain=gain, uncertainty=uncertainty, least_gain=least_gain)
 
+    def vetted_score(self, error: SquaredError, result: Array, peak: float) -> MovieScore:
+        """No held-out score where the scene seems to have been removed: those pixels would take it for noise too."""
+        if self.truth is None:
+            raw = self.clip.values
+            risks = np.array([harm_risk(measure_residual(raw[at], result[at])) for at in np.ndindex(raw.shape[:2])])
+            if np.isfinite(risks).any() and np.nanmean(risks) > MOST_RISK:
+                return MovieScore(len(risks))
+        return self.score(error, result, peak)
+
 
 def _running_mean(clip: xr.DataArray, n: int) -> xr.DataArray:
     """Along the clip's second axis, be that time or depth."""
@@ -155,12 +167,12 @@ def score_movie(
         windows = [n for n in _WINDOWS if n <= clip.shape[1]] or [1]
         runs = ((*judge.run(partial(_running_mean, n=n))[:2], n) for n in windows)
         error, result, window = min(runs, key=lambda run: run[0].value)
-        return judge.score(error, result, peak)._replace(window=window)
+        return judge.vetted_score(error, result, peak)._replace(window=window)
     model = estimate_noise(clip, noise) if isinstance(noise, str) else noise
     run = partial(denoise, method=method, **(options or {}))
     run(clip[:3, :3, :64, :64], noise=(0, float(clip.var()) or 1))  # loading and compiling are no part of the time
     error, result, seconds = judge.run(partial(run, noise=model))
-    score = judge.score(error, result, peak)
+    score = judge.vetted_score(error, result, peak)
     return score._replace(seconds=seconds / score.frames)
 
 

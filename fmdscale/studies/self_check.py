@@ -18,7 +18,7 @@ from fmdscale.schema import SERIES_DIMS, stack_namer
 _MOST_SHIFT = 0.005
 _MOST_REMOVED = 1.3  # of the model's variance
 _LEAST_REMOVED = 0.03  # of the raw frame's finest grain
-_MOST_RISK, _CERTAIN = 0.3, 0.9  # over a run of frames, and in one
+MOST_RISK, _CERTAIN = 0.3, 0.9  # over a run of frames, and in one
 _RUN = 4
 
 
@@ -64,7 +64,7 @@ def _by_stack(result: xr.Dataset) -> xr.Dataset:
             "ratio": result["residual_ratio"].median(inside),
             "risk": risk.max(inside),
             "lasting_risk": _worst_run(risk, inside),
-            "risky": (risk > _MOST_RISK).sum(inside),
+            "risky": (risk > MOST_RISK).sum(inside),
             "unchanged": (removed == 0).sum(inside),
             "least_removed": -_worst_run(-removed, inside),
         }
@@ -76,7 +76,7 @@ def _reason(stack: Any, note: str) -> str:
     cause = note or "its noise model is nil, or puts the dark level above its pixels"
     if np.isnan(stack.ratio) and not stack.least_removed > 0:
         return f"left as it was: {cause}"
-    if stack.lasting_risk > _MOST_RISK or stack.risk > _CERTAIN:
+    if stack.lasting_risk > MOST_RISK or stack.risk > _CERTAIN:
         frames = f"{stack.risky:,} of {stack.frames:,} frames" if stack.frames > 1 else "the frame"
         return f"structure was removed with the noise, so {frames} may be worse than raw. Check the noise model"
     if stack.unchanged:

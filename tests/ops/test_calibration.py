@@ -165,3 +165,52 @@ def test_runs_reach_the_end_of_any_stack_and_do_not_depend_on_its_length():
     for count in (1, 5, 50, 999, 123_456):
         runs = sampled_runs(count, 512, 512)
         assert runs[:-1] == longest[: len(runs) - 1] and runs[-1].stop > 0.85 * count
+
+
+@pytest.mark.parametrize(("spots", "still"), [(300, 0), (600, 0), (2000, 0), (600, 60), ("speckle", 0)])
+def test_undersampled_blinking_and_speckle_are_not_taken_for_noise(spots, still):
+    rng, shape = np.random.default_rng(1), (8, 96, 96)
+    if spots == "speckle":
+        light = rng.exponential(300, shape)
+    else:
+        light = 20 + ndimage.gaussian_filter(500.0 * rng.poisson(spots / 96**2, shape), (0, 0.6, 0.6))
+    light += still * ndimage.zoom(SCENE / SCENE.mean(), 1.5, order=1)
+    counts, truth = camera(light), 2 * light + 100
+    result = fs.denoise(counts, "bm3d", noise=fs.estimate_noise(counts))
+    assert np.mean((result - truth) ** 2) < 1.1 * np.mean((counts - truth) ** 2)
+
+
+@pytest.mark.parametrize("photons", [0.05, 0.3, 1])
+def test_the_skewed_noise_of_a_dim_detector_is_not_taken_for_a_crowd(photons):
+    counts = camera(np.full((4, 96, 96), photons), gain=40)
+    noise = fs.estimate_noise(counts)
+    assert float(noise.a * counts.mean() + noise.b) == pytest.approx(40**2 * photons + 9, rel=0.2)
+
+
+@pytest.mark.parametrize("side", [9, 11])
+@pytest.mark.parametrize("seed", range(4))
+def test_tiny_still_movies_are_calibrated_on_their_differences(side, seed):
+    light = np.repeat(np.random.default_rng(seed).uniform(20, 400, (1, side, side)), 12, axis=0)
+    counts = camera(light, seed=seed)
+    noise = fs.estimate_noise(counts)
+    assert float(noise.a * counts.mean() + noise.b) == pytest.approx(4 * light.mean() + 9, rel=0.25)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_volume_whose_planes_are_nearly_all_absent_is_calibrated(lazy):
+    volume = xr.DataArray(np.full((4, 20, 64, 64), np.nan), dims=("capture", "z", "y", "x"))
+    volume[:, :2] = camera(np.broadcast_to(SCENE * 20 / SCENE.mean(), (4, 2, 64, 64)))
+    noise = fs.estimate_noise(volume.chunk(capture=2, z=5) if lazy else volume)
+    assert float(noise.a * 140 + noise.b) == pytest.approx(89, rel=0.2)
+
+
+@pytest.mark.parametrize("fill", [0, 6000, 65535])
+def test_filled_lines_are_neither_measured_nor_changed(fill):
+    rng, light = np.random.default_rng(0), np.repeat([SCENE * 20 / SCENE.mean()], 12, axis=0)
+    counts, blank = camera(light), np.zeros(light.shape, bool)
+    for frame in blank:
+        frame[: rng.integers(7)] = frame[:, : rng.integers(7)] = frame[rng.random(64) < 0.02] = True
+    filled, absent = np.where(blank, fill, counts).astype(np.uint16), np.where(blank, np.nan, counts)
+    assert float(fs.estimate_noise(filled).a) == pytest.approx(2, rel=0.15)
+    result = fs.denoise(filled, "bm3d", noise=(2, -191))
+    np.testing.assert_allclose(result, np.where(blank, fill, fs.denoise(absent, "bm3d", noise=(2, -191))), rtol=1e-5)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from scipy import ndimage
 
 import fmdscale as fs
 from fmdscale.studies import movie_scores
@@ -121,3 +122,13 @@ def test_the_excerpt_of_any_stack_is_small_and_inside_it():
 def test_a_truth_that_does_not_fit_is_refused(arguments, message):
     with pytest.raises(fs.InputError, match=message):
         fs.benchmark(MOVIE.raw, **{"methods": ["raw"]} | arguments)
+
+
+def test_a_result_that_lost_the_scene_gets_no_held_out_score():
+    rng = np.random.default_rng(0)
+    light = 20 + ndimage.gaussian_filter(500.0 * rng.poisson(0.06, (1, 8, 96, 96)), 0.6, axes=(2, 3))
+    raw, too_high = rng.poisson(light), (0, float(light.var()))
+    assert movie_scores.score_movie(raw, light, method="bm3d", noise=too_high).gain < -10
+    for method in ("bm3d", "average"):
+        score = movie_scores.score_movie(raw, method=method, noise=too_high)
+        assert score.frames == 8 and np.isnan([score.gain, score.least_gain, score.psnr]).all()

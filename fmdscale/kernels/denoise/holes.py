@@ -1,6 +1,6 @@
 """Holes, the pixels that are not measurements.
 
-They are NaN, infinity, values that the noise model rules out, and the lines of zeros that motion correction leaves.
+They are NaN, infinity, values that the noise model rules out, and the lines of one value that motion correction leaves.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from fmdscale.kernels.types import Array, Floats, as_floats
 
 # Noise goes this many photons under the transform's floor less than once in a million pixels.
 _IMPOSSIBLE_PHOTONS = 6
-_WELL_LIT = 24  # pixels over zero in one line; a line as bright is all zeros once in 10^10
+_WELL_LIT = 24  # pixels of other values in one line; a line as bright has none once in 10^10
 
 LEAST_FINITE = np.finfo(np.float32).min
 
@@ -62,19 +62,33 @@ def fill_holes(frame: Floats, least: np.float32, tile: Floats, top: int, left: i
 
 
 @kernel
-def _lit_per_line(frame: Floats) -> tuple[Array, Array]:
-    """How many pixels of each row, and of each column, are not zero."""
+def _lit_per_line(frame: Floats, fill: np.float32) -> tuple[Array, Array]:
+    """How many pixels of each row, and of each column, are not ``fill``."""
     rows, columns = np.zeros(len(frame), np.int32), np.zeros(frame.shape[1], np.int32)
     for y in range(len(frame)):
         for x in range(frame.shape[1]):
-            lit = np.int32(frame[y, x] != 0)
+            lit = np.int32(frame[y, x] != fill)
             rows[y] += lit
             columns[x] += lit
     return rows, columns
 
 
-def _blank_lines(lit: Array) -> Array:
-    """Runs of lines that hold only zeros, beside a line that is too well lit for that to be chance."""
+@kernel
+def _constant_rows(frame: Floats) -> Floats:
+    """The value of each row that holds only one."""
+    values, count = np.empty(len(frame), np.float32), 0
+    for y in range(len(frame)):
+        x = 0
+        while x < frame.shape[1] and frame[y, x] == frame[y, 0]:
+            x += 1
+        if x == frame.shape[1] > 0:
+            values[count] = frame[y, 0]
+            count += 1
+    return values[:count]
+
+
+def _blank_runs(lit: Array) -> Array:
+    """Runs of lines that hold only the fill, beside a line that is too well lit for that to be chance."""
     blank = np.zeros(len(lit), bool)
     if not lit.all():
         edges = np.flatnonzero(np.diff(lit == 0, prepend=False, append=False))
@@ -83,10 +97,21 @@ def _blank_lines(lit: Array) -> Array:
     return blank
 
 
+def blank_lines(frame: Floats) -> tuple[Array, Array]:
+    """Which rows, and which columns, were filled in: with zeros, or with the commonest value of constant lines."""
+    rows, columns = np.zeros(len(frame), bool), np.zeros(frame.shape[1], bool)
+    if len(constants := np.concatenate([_constant_rows(frame), _constant_rows(frame.T)])):
+        values, counts = np.unique(constants, return_counts=True)
+        for fill in {np.float32(0), values[counts.argmax()]}:
+            in_rows, in_columns = map(_blank_runs, _lit_per_line(frame, fill))
+            rows, columns = rows | in_rows, columns | in_columns
+    return rows, columns
+
+
 def with_holes_marked(frame: Array, noise: NoiseModel) -> tuple[Floats, bool]:
     """The frame as floats with NaN in its holes, and whether it has any. The input is never changed."""
     pixels, least = as_floats(frame), least_possible(noise)
-    rows, columns = map(_blank_lines, _lit_per_line(pixels))
+    rows, columns = blank_lines(pixels)
     if not (has_holes(pixels, least) or rows.any() or columns.any()):
         return pixels, False
     return np.where(find_holes(pixels, least) | rows[:, None] | columns, np.float32(np.nan), pixels), True

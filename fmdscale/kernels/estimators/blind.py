@@ -1,17 +1,20 @@
 """Choosing and running an estimator that needs no reference."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fmdscale.kernels.clipping import clipping_limits
-from fmdscale.kernels.denoise.holes import LEAST_FINITE, fill_holes, has_holes
+from fmdscale.kernels.denoise.holes import LEAST_FINITE, blank_lines, fill_holes, has_holes
+from fmdscale.kernels.estimators.ceilings import unless_crowded, unless_differences_are_lower
 from fmdscale.kernels.estimators.curves import fitted_variance
+from fmdscale.kernels.estimators.dct import grid_of
 from fmdscale.kernels.estimators.evidence import Evidence
 from fmdscale.kernels.estimators.field import field_of
 from fmdscale.kernels.estimators.foi import measure_foi
-from fmdscale.kernels.estimators.single import measure_field, observe
+from fmdscale.kernels.estimators.single import FEWEST_BLOCKS, measure_field, observe
 from fmdscale.kernels.estimators.stack import MOVING, SHARED, measure_still, motion, persistence, unexplained
 from fmdscale.kernels.filters import box_mean
 from fmdscale.kernels.transforms import BLOCK
@@ -21,6 +24,7 @@ BLIND_ESTIMATORS = ("auto", "stack", "single", "foi")
 
 MOVED = "the scene moves"
 _SINGLE_FRAME_PIXELS = 2**20
+_MOST_BLANK = 1 / 3  # more is a mask, which `split_blocks` finds, with its rim, by its constant blocks
 
 
 def distinct_frames(captures: Array | Sequence[Array]) -> list[Floats]:
@@ -47,7 +51,10 @@ def _is_drawn(frame: Floats) -> bool:
 
 
 def _with_specks_filled(frame: Floats) -> tuple[Floats, float]:
-    """Scattered NaN pixels would spoil every block. Also gives the share of them, which then has no noise."""
+    """Scattered NaN pixels and blank lines would spoil every block. Also gives their share, which then has no noise."""
+    rows, columns = blank_lines(frame)
+    if 0 < rows.mean() + columns.mean() < _MOST_BLANK:
+        frame = np.where(rows[:, None] | columns, np.float32(np.nan), frame)
     if not has_holes(frame, LEAST_FINITE):
         return frame, 0.0
     holes, filled = ~np.isfinite(frame), frame.copy()
@@ -63,15 +70,18 @@ def measure_runs(runs: Sequence[Sequence[Array]], estimator: str, ends: Sequence
     Args:
         ends: The same part of the first and last frames, which shows motion too slow for a run.
     """
-    filled = [[_with_specks_filled(frame) for frame in distinct_frames(run)] for run in runs]
-    distinct = [[frame for frame, _ in run] for run in filled if run]
+    distinct = [frames for run in runs if (frames := distinct_frames(run))]
     if not distinct:
         return Evidence(note="the frames are blank" if any(np.isfinite(run).any() for run in runs) else "")
     if min(distinct[0][0].shape) < BLOCK:
         return Evidence(note="the frames are under 8 pixels wide")
     if all(_is_drawn(frame) for run in distinct for frame in run):
         return Evidence(note="no noise to measure")
+    filled = [[_with_specks_filled(frame) for frame in run] for run in distinct]
+    distinct = [[frame for frame, _ in run] for run in filled]
     evidence = _measure(distinct, estimator, [_with_specks_filled(frame)[0] for frame in distinct_frames(ends)])
+    if estimator in ("auto", "single"):
+        evidence = unless_crowded(evidence, distinct)
     measured = 1 - np.mean([share for run in filled for _, share in run])
     return replace(evidence, curve=evidence.curve / [1, measured, 1])
 
@@ -127,4 +137,6 @@ def _measure(runs: list[list[Floats]], estimator: str, ends: list[Floats]) -> Ev
     if len(series.curve):
         return series
     single = _measure_frames(_some_frames(runs))
+    if len(single.curve) and sum(len(run) // 2 * math.prod(grid_of(run[0])) for run in repeated) < FEWEST_BLOCKS:
+        return unless_differences_are_lower(single, repeated)
     return replace(single, motion=series.motion, note=MOVED if series.motion > MOVING else single.note)

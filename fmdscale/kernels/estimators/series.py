@@ -156,11 +156,13 @@ def measure_series(summaries: Array, runs: Iterable[Run], estimator: str, labels
 
     Args:
         summaries: Of every frame, as ``(plane, capture, point, 3)``.
-        runs: Along capture and along z. The second count only if the stack has one capture.
+        runs: Along capture and along z. The second count only if the stack has one capture, or the first are empty.
         labels: Along z and along capture, to say where pieces start.
     """
     captured = np.flatnonzero(~np.isnan(summaries).all(axis=(0, 2, 3)))
     summaries = np.nan_to_num(summaries[:, : captured.max(initial=0) + 1])
+    if estimator != "stack" and summaries.any() and not summaries[sampled_planes(len(summaries))].any():
+        summaries = summaries[:, :1]  # the runs along capture lie in absent or blank planes, so those along z serve
     along = "z" if summaries.shape[1] == 1 < len(summaries) else "capture"
     points = summaries[:, 0] if along == "z" else summaries.swapaxes(0, 1).reshape(summaries.shape[1], -1, 3)
     if along == "z" and estimator == "stack":

@@ -1,0 +1,133 @@
+"""Two measurements of pixels rather than blocks, which replace a figure that the scene may have raised."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fmdscale.kernels.estimators.dct import block_spectra
+from fmdscale.kernels.estimators.evidence import Evidence, level_curve
+from fmdscale.kernels.estimators.fitting import fit_line
+from fmdscale.kernels.estimators.subset import RUN
+from fmdscale.kernels.filters import box_mean
+from fmdscale.kernels.transforms import BLOCK
+from fmdscale.kernels.types import Array, Floats
+
+CROWDED = "the scene is too crowded to tell from noise: calibrated on the darkest pixels"
+
+_TAIL, _TAIL_WIDTH = (0.002, 0.02), 0.824  # two quantiles, and their distance in a normal distribution
+_SAMPLE = 2**13  # pixels of a run
+_FLOOR_SAMPLES = _SAMPLE * _TAIL[1]
+_FEWEST_PIXELS = 1024
+_ONE_SIDED = 5  # the pixels' variance over that of their lower tail
+_SPARSE = 0.2  # deviations from the darkest pixels to the mean; under it, events are too rare to be a crowd
+_DARK = 0.35  # deviations from them to the median; under it, most pixels caught no photon
+_FEATURELESS = 2.5  # the variance of blocks' levels, over what noise alone gives
+_MOST_DETECTOR_SKEW = 1.7  # skewness times that distance: 1 for counted photons, 1.5 for an EMCCD and 2 for speckle
+_BLURRED = 0.06  # the correlation of neighbours
+_SKEWED = 0.7
+_STILL_PIXELS = 2**14  # of a frame
+_MOST_RUNS = 4
+_AGREED = 1.3
+
+
+def _variance_at(evidence: Evidence, level: float) -> float:
+    line = fit_line(evidence.curve, evidence.level_error, evidence.darkest)
+    return line.a * level + line.b
+
+
+def _sample(frames: Sequence[Floats]) -> Array:
+    step = len(frames) * frames[0].size // _SAMPLE | 1
+    pixels = np.concatenate([frame.ravel()[::step] for frame in frames]).astype(np.float64)
+    return np.asarray(pixels[np.isfinite(pixels)])
+
+
+def _relief(run: Sequence[Floats]) -> float:
+    """The variance between blocks of the run's mean, scaled so that white noise gives its own variance."""
+    levels = np.mean([block_spectra(frame)[:, 0] for frame in run], axis=0, dtype=np.float64)
+    levels = levels[np.isfinite(levels)]
+    return float(levels.var() * len(run)) if len(levels) > 1 else np.inf
+
+
+def _correlation(run: Sequence[Floats], variance: float) -> float:
+    """Of neighbouring pixels, along y or along x, whichever is less."""
+    steps = (_sample([np.diff(frame, axis=axis) for frame in run[:RUN]]) for axis in (0, 1))
+    return min(1 - float(np.mean(step**2)) / (2 * variance) if len(step) else 0.0 for step in steps)
+
+
+def _crowd_floor(run: Sequence[Floats]) -> tuple[float, float] | None:
+    """The level and variance of the darkest pixels, if all that lies above them looks like a crowd."""
+    if len(pixels := _sample(run)) < _FEWEST_PIXELS:
+        return None
+    (lowest, low), mean, deviation = np.quantile(pixels, _TAIL), pixels.mean(), pixels.std()
+    floor = ((low - lowest) / _TAIL_WIDTH) ** 2
+    low += 2 * np.sqrt(floor)  # from the tail to the level that it spreads around
+    if not 0 < _ONE_SIDED * floor < deviation**2 or mean - low < _SPARSE * deviation:
+        return None
+    if (relief := _relief(run) / deviation**2) > _FEATURELESS * 3**2:  # the most that any correlation explains
+        return None
+    if relief > _FEATURELESS * (1 + 2 * max(correlation := _correlation(run, deviation**2), 0)) ** 2:
+        return None
+    skew = np.mean((pixels - mean) ** 3) * (mean - low) / deviation**4
+    is_speckle = skew > _MOST_DETECTOR_SKEW and np.median(pixels) - low > _DARK * deviation
+    return (low, floor) if correlation > _BLURRED or is_speckle else None
+
+
+def _floor_over_still_scene(run: Sequence[Floats]) -> tuple[float, float] | None:
+    """The same for a crowd on top of a scene. Its darkest values follow that scene, where a dim detector's do not."""
+    if len(run) < RUN:
+        return None
+    height = max(_STILL_PIXELS // run[0].shape[1], 2 * BLOCK)
+    frames = np.array([frame[max(len(frame) - height, 0) // 2 :][:height] for frame in run])
+    changes = _sample([frames[0] - frames[1:].mean(axis=0)])
+    if len(changes) < _FEWEST_PIXELS or np.mean((changes - changes.mean()) ** 3) < _SKEWED * changes.std() ** 3:
+        return None
+    # Each frame's background comes from the others, so that its own lower tail is left whole.
+    lowest = [np.delete(frames, at, axis=0).min(axis=0) for at in range(len(frames))]
+    under = np.array([box_mean(_least_nearby(image), 3) for image in lowest])
+    above = list(frames - under)
+    if not (floor := _crowd_floor(above)) or _relief(list(frames)) < _FEATURELESS * _relief(above):
+        return None
+    # The background's own error is about as large as the noise.
+    return floor[0] + float(np.nanmean(under)), floor[1] / 2
+
+
+def _least_nearby(image: Array) -> Array:
+    """Of each pixel and the three below and to the right of it."""
+    padded = np.pad(image, (0, 1), mode="edge")
+    return np.asarray(np.min([padded[:-1, :-1], padded[1:, :-1], padded[:-1, 1:], padded[1:, 1:]], axis=0))
+
+
+def unless_crowded(evidence: Evidence, runs: Sequence[Sequence[Floats]]) -> Evidence:
+    """The evidence or, where it takes a crowd of fine spots for noise, the variance of the darkest pixels.
+
+    Such spots are new in each frame and reach the finest scale, as noise does. But they only add light, so the darkest
+    pixels keep a far narrower spread. A dim detector does the same. So the lower figure is taken only where the higher
+    one would leave no scene above the darkest values, and the noise is correlated or more skewed than any detector's.
+    """
+    runs = runs[:: -(-len(runs) // _MOST_RUNS)]
+    floors = [floor for run in runs if (floor := _crowd_floor(run) or _floor_over_still_scene(run))]
+    if 2 * len(floors) < len(runs) or not len(evidence.curve):
+        return evidence
+    level, variance = np.median(floors, axis=0)
+    if np.average(evidence.curve[:, 1], weights=evidence.curve[:, 2]) < _ONE_SIDED * variance:
+        return evidence
+    # The slope is unknown. This gentle one is that of shot noise with no offset, from at least 100 photons.
+    doubled = level + max(level, 10 * np.sqrt(variance))
+    curve = np.array([[level, variance, _FLOOR_SAMPLES], [doubled, 2 * variance, _FLOOR_SAMPLES]])
+    return Evidence("single", curve, motion=evidence.motion, note=CROWDED)
+
+
+def unless_differences_are_lower(evidence: Evidence, runs: Sequence[Sequence[Floats]]) -> Evidence:
+    """The evidence of single frames or, unless that is clearly lower, of each pixel's differences in time.
+
+    Frames too small for blocks have no quiet region, so a fine scene passes for noise in any one of them.
+    """
+    first, second = np.concatenate([np.reshape([run[:-1], run[1:]], (2, -1)) for run in runs], axis=1, dtype=float)
+    known = np.isfinite(first) & np.isfinite(second)
+    levels, energies = (first[known] + second[known]) / 2, (first[known] - second[known]) ** 2 / 2
+    if len(curve := level_curve(levels, levels, energies, 1, 0 * levels, 0 * levels)) == 0:
+        return evidence
+    # Noise alone scatters these levels by most of a deviation.
+    differences = Evidence("stack", curve, float(np.sqrt(energies.mean())) / 3)
+    level = float(levels.mean())
+    return differences if _variance_at(differences, level) < _AGREED * _variance_at(evidence, level) else evidence
