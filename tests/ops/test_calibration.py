@@ -174,7 +174,7 @@ def test_undersampled_blinking_and_speckle_are_not_taken_for_noise(spots, still)
         light = rng.exponential(300, shape)
     else:
         light = 20 + ndimage.gaussian_filter(500.0 * rng.poisson(spots / 96**2, shape), (0, 0.6, 0.6))
-    light += still * ndimage.zoom(SCENE / SCENE.mean(), 1.5, order=1)
+    light += still * (1 + np.outer(*2 * [np.sin(np.arange(96) / 5)]))
     counts, truth = camera(light), 2 * light + 100
     result = fs.denoise(counts, "bm3d", noise=fs.estimate_noise(counts))
     assert np.mean((result - truth) ** 2) < 1.1 * np.mean((counts - truth) ** 2)

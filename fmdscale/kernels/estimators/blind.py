@@ -24,7 +24,6 @@ BLIND_ESTIMATORS = ("auto", "stack", "single", "foi")
 
 MOVED = "the scene moves"
 _SINGLE_FRAME_PIXELS = 2**20
-_MOST_BLANK = 1 / 3  # more is a mask, which `split_blocks` finds, with its rim, by its constant blocks
 
 
 def distinct_frames(captures: Array | Sequence[Array]) -> list[Floats]:
@@ -50,10 +49,15 @@ def _is_drawn(frame: Floats) -> bool:
     return all(np.count_nonzero(flat & side) > 0.8 * np.count_nonzero(side) for side in sides)
 
 
+def _is_wide(blank: Array) -> bool:
+    """Whether some blank lines span a whole block. `split_blocks` then finds them, and their rim, by their fill."""
+    return bool(np.convolve(blank, np.ones(2 * BLOCK)).max() == 2 * BLOCK)
+
+
 def _with_specks_filled(frame: Floats) -> tuple[Floats, float]:
     """Scattered NaN pixels and blank lines would spoil every block. Also gives their share, which then has no noise."""
     rows, columns = blank_lines(frame)
-    if 0 < rows.mean() + columns.mean() < _MOST_BLANK:
+    if (rows.any() or columns.any()) and not (_is_wide(rows) or _is_wide(columns)):
         frame = np.where(rows[:, None] | columns, np.float32(np.nan), frame)
     if not has_holes(frame, LEAST_FINITE):
         return frame, 0.0

@@ -1,6 +1,7 @@
 """Two measurements of pixels rather than blocks, which replace a figure that the scene may have raised."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +27,17 @@ _MOST_DETECTOR_SKEW = 1.7  # skewness times that distance: 1 for counted photons
 _BLURRED = 0.06  # the correlation of neighbours
 _SKEWED = 0.7
 _STILL_PIXELS = 2**14  # of a frame
+_TAKEN = 0.1  # of the crowd's variance; a lower figure for the noise has not mistaken it
 _MOST_RUNS = 4
 _AGREED = 1.3
+
+
+class _Floor(NamedTuple):
+    """The darkest pixels under a crowd."""
+
+    level: float
+    variance: float
+    crowd: float  # the variance of all the pixels
 
 
 def _variance_at(evidence: Evidence, level: float) -> float:
@@ -54,8 +64,8 @@ def _correlation(run: Sequence[Floats], variance: float) -> float:
     return min(1 - float(np.mean(step**2)) / (2 * variance) if len(step) else 0.0 for step in steps)
 
 
-def _crowd_floor(run: Sequence[Floats]) -> tuple[float, float] | None:
-    """The level and variance of the darkest pixels, if all that lies above them looks like a crowd."""
+def _crowd_floor(run: Sequence[Floats]) -> _Floor | None:
+    """The darkest pixels, if all that lies above them looks like a crowd."""
     if len(pixels := _sample(run)) < _FEWEST_PIXELS:
         return None
     (lowest, low), mean, deviation = np.quantile(pixels, _TAIL), pixels.mean(), pixels.std()
@@ -69,10 +79,10 @@ def _crowd_floor(run: Sequence[Floats]) -> tuple[float, float] | None:
         return None
     skew = np.mean((pixels - mean) ** 3) * (mean - low) / deviation**4
     is_speckle = skew > _MOST_DETECTOR_SKEW and np.median(pixels) - low > _DARK * deviation
-    return (low, floor) if correlation > _BLURRED or is_speckle else None
+    return _Floor(low, floor, deviation**2) if correlation > _BLURRED or is_speckle else None
 
 
-def _floor_over_still_scene(run: Sequence[Floats]) -> tuple[float, float] | None:
+def _floor_over_still_scene(run: Sequence[Floats]) -> _Floor | None:
     """The same for a crowd on top of a scene. Its darkest values follow that scene, where a dim detector's do not."""
     if len(run) < RUN:
         return None
@@ -88,7 +98,7 @@ def _floor_over_still_scene(run: Sequence[Floats]) -> tuple[float, float] | None
     if not (floor := _crowd_floor(above)) or _relief(list(frames)) < _FEATURELESS * _relief(above):
         return None
     # The background's own error is about as large as the noise.
-    return floor[0] + float(np.nanmean(under)), floor[1] / 2
+    return _Floor(floor.level + float(np.nanmean(under)), floor.variance / 2, floor.crowd)
 
 
 def _least_nearby(image: Array) -> Array:
@@ -108,8 +118,8 @@ def unless_crowded(evidence: Evidence, runs: Sequence[Sequence[Floats]]) -> Evid
     floors = [floor for run in runs if (floor := _crowd_floor(run) or _floor_over_still_scene(run))]
     if 2 * len(floors) < len(runs) or not len(evidence.curve):
         return evidence
-    level, variance = np.median(floors, axis=0)
-    if np.average(evidence.curve[:, 1], weights=evidence.curve[:, 2]) < _ONE_SIDED * variance:
+    level, variance, crowd = np.median(floors, axis=0)
+    if np.average(evidence.curve[:, 1], weights=evidence.curve[:, 2]) < max(_ONE_SIDED * variance, _TAKEN * crowd):
         return evidence
     # The slope is unknown. This gentle one is that of shot noise with no offset, from at least 100 photons.
     doubled = level + max(level, 10 * np.sqrt(variance))
