@@ -101,7 +101,7 @@ class _Judge:
             least_gain = 10 * np.log10(least_noise / np.float64(most_error))
         if self.truth is not None:
             pairs = zip(*(images.reshape(frames, *result.shape[2:]) for images in (result, self.truth)), strict=True)
-            ssim = np.mean([metrics.ssim(*pair, peak) for pair in pairs if is_present(pair[0])])
+            ssim = float(np.mean([metrics.ssim(frame, true, peak) for frame, true in pairs if is_present(frame)]))
             return MovieScore(frames, psnr, ssim, gain=gain, uncertainty=0, least_gain=gain)
         if not (value > 0 and uncertainty <= _MOST_UNCERTAIN):
             return MovieScore(frames, least_gain=least_gain)
@@ -169,7 +169,7 @@ def score_movie(
         error, result, window = min(runs, key=lambda run: run[0].value)
         return judge.vetted_score(error, result, peak)._replace(window=window)
     model = estimate_noise(clip, noise) if isinstance(noise, str) else noise
-    run = partial(denoise, method=method, **(options or {}))
+    run: Callable[..., xr.DataArray] = partial(denoise, method=method, **(options or {}))
     run(clip[:3, :3, :64, :64], noise=(0, float(clip.var()) or 1))  # loading and compiling are no part of the time
     error, result, seconds = judge.run(partial(run, noise=model))
     score = judge.vetted_score(error, result, peak)
@@ -190,7 +190,7 @@ def stack_scores(
     part, others = excerpt(images.sizes), [] if truth is None else [truth]
     clips = [array.variable.isel(part, missing_dims="ignore") for array in (images, *others)]
     clips = [clip.set_dims([*(dim for dim in SERIES_DIMS if dim not in clip.dims), *clip.dims]) for clip in clips]
-    step = {"operation": "score_movie", "method": method, "noise": estimator, "fmdscale": __version__}
+    step: dict[str, Any] = {"operation": "score_movie", "method": method, "noise": estimator, "fmdscale": __version__}
     step |= {"neighbours": options.get("neighbours"), **denoiser.parameters()} if denoiser else {}
     kernel = partial(score_movie, method=method, noise=estimator, options=options, dtype=stored_dtype(images))
     operands, gpu = [Operand(clip, CLIP_DIMS) for clip in clips], bool(denoiser and denoiser.needs_gpu)

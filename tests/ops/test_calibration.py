@@ -187,6 +187,13 @@ def test_the_skewed_noise_of_a_dim_detector_is_not_taken_for_a_crowd(photons):
     assert float(noise.a * counts.mean() + noise.b) == pytest.approx(40**2 * photons + 9, rel=0.2)
 
 
+@pytest.mark.parametrize("name", ["text-8", "blinking-21"])
+def test_true_noise_on_a_fine_dim_scene_is_not_taken_for_a_crowd(name):
+    case = make_case(name)
+    found, true = (float(n.a * case.truth.mean() + n.b) for n in (fs.estimate_noise(case.counts), case.noise))
+    assert found == pytest.approx(true, rel=0.3)
+
+
 @pytest.mark.parametrize("side", [9, 11])
 @pytest.mark.parametrize("seed", range(4))
 def test_tiny_still_movies_are_calibrated_on_their_differences(side, seed):

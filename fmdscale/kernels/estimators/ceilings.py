@@ -53,33 +53,39 @@ def _sample(frames: Sequence[Floats]) -> Array:
 
 def _relief(run: Sequence[Floats]) -> float:
     """The variance between blocks of the run's mean, scaled so that white noise gives its own variance."""
-    levels = np.mean([block_spectra(frame)[:, 0] for frame in run], axis=0, dtype=np.float64)
+    levels = np.array([block_spectra(frame)[:, 0] for frame in run], np.float64).mean(axis=0)
     levels = levels[np.isfinite(levels)]
     return float(levels.var() * len(run)) if len(levels) > 1 else np.inf
 
 
-def _correlation(run: Sequence[Floats], variance: float) -> float:
-    """Of neighbouring pixels, along y or along x, whichever is less."""
-    steps = (_sample([np.diff(frame, axis=axis) for frame in run[:RUN]]) for axis in (0, 1))
-    return min(1 - float(np.mean(step**2)) / (2 * variance) if len(step) else 0.0 for step in steps)
+def _correlation(run: Sequence[Floats], lag: int = 1) -> float:
+    """Of pixels ``lag`` apart in what changes from frame to frame, along y or along x, whichever is less."""
+    changes = np.diff(run, axis=0) if len(run) > 1 else run[0][None]
+    variance = float(np.nanvar(changes))
+    steps = changes[:, lag:] - changes[:, :-lag], changes[..., lag:] - changes[..., :-lag]
+    return min(1 - float(np.nanmean(step**2)) / (2 * variance) for step in steps)
 
 
-def _crowd_floor(run: Sequence[Floats]) -> _Floor | None:
+def _crowd_floor(run: Sequence[Floats], is_white: bool = False) -> _Floor | None:
     """The darkest pixels, if all that lies above them looks like a crowd."""
     if len(pixels := _sample(run)) < _FEWEST_PIXELS:
         return None
-    (lowest, low), mean, deviation = np.quantile(pixels, _TAIL), pixels.mean(), pixels.std()
+    (lowest, low), mean, deviation = np.quantile(pixels, np.array(_TAIL)).tolist(), pixels.mean(), pixels.std()
     floor = ((low - lowest) / _TAIL_WIDTH) ** 2
     low += 2 * np.sqrt(floor)  # from the tail to the level that it spreads around
     if not 0 < _ONE_SIDED * floor < deviation**2 or mean - low < _SPARSE * deviation:
         return None
     if (relief := _relief(run) / deviation**2) > _FEATURELESS * 3**2:  # the most that any correlation explains
         return None
-    if relief > _FEATURELESS * (1 + 2 * max(correlation := _correlation(run, deviation**2), 0)) ** 2:
+    if relief > _FEATURELESS * (1 + 2 * max(correlation := _correlation(run), 0)) ** 2:
         return None
     skew = np.mean((pixels - mean) ** 3) * (mean - low) / deviation**4
     is_speckle = skew > _MOST_DETECTOR_SKEW and np.median(pixels) - low > _DARK * deviation
-    return _Floor(low, floor, deviation**2) if correlation > _BLURRED or is_speckle else None
+    # In one frame, the correlation may be that of a fine scene which was rightly told from white noise.
+    is_blurred = correlation > _BLURRED and (len(run) > 1 or not is_white)
+    # Wider spots under true white noise reach further than their weak correlation implies.
+    is_blurred = is_blurred and _correlation(run, 2) < correlation**2 + _BLURRED / 4
+    return _Floor(low, floor, deviation**2) if is_blurred or is_speckle else None
 
 
 def _floor_over_still_scene(run: Sequence[Floats]) -> _Floor | None:
@@ -114,8 +120,8 @@ def unless_crowded(evidence: Evidence, runs: Sequence[Sequence[Floats]]) -> Evid
     pixels keep a far narrower spread. A dim detector does the same. So the lower figure is taken only where the higher
     one would leave no scene above the darkest values, and the noise is correlated or more skewed than any detector's.
     """
-    runs = runs[:: -(-len(runs) // _MOST_RUNS)]
-    floors = [floor for run in runs if (floor := _crowd_floor(run) or _floor_over_still_scene(run))]
+    runs, is_white = runs[:: -(-len(runs) // _MOST_RUNS)], bool((evidence.spectrum == 1).all())
+    floors = [floor for run in runs if (floor := _crowd_floor(run, is_white) or _floor_over_still_scene(run))]
     if 2 * len(floors) < len(runs) or not len(evidence.curve):
         return evidence
     level, variance, crowd = np.median(floors, axis=0)
