@@ -3,7 +3,7 @@
     python -m benchmarks.peers VAPOURSYNTH_PYTHON [--skip-reference]
 
 This environment needs the `bm3d` package. VAPOURSYNTH_PYTHON is a Python 3.12 with numpy,
-vapoursynth==77, vapoursynth-bm3dcpu and vapoursynth-nlm-ispc. Nothing was tuned on these images.
+vapoursynth==77, vapoursynth-bm3dcpu and vapoursynth-nlm-ispc. BM3D was tuned on `cell` and the FMD images.
 """
 
 import json

@@ -104,6 +104,12 @@ def test_it_runs_where_no_cache_can_be_written(tmp_path):
     assert not list(tmp_path.rglob("*.nbi"))
 
 
-@pytest.mark.parametrize(("files", "most"), [(["fmdnet.safetensors"], 4e6), (["epll.npz", "ksvd-global.npz"], 3e6)])
+@pytest.mark.parametrize(
+    ("files", "most"),
+    [
+        (["fmdnet.safetensors", "fmdnet-frame.onnx", "fmdnet-context.onnx"], 5.6e6),
+        (["epll.npz", "ksvd-global.npz"], 3e6),
+    ],
+)
 def test_bundled_weights_stay_small(files, most):
     assert sum((PACKAGE / "weights" / name).stat().st_size for name in files) <= most

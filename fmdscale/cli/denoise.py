@@ -63,7 +63,8 @@ def denoise(
     Args:
         source: An archive, a folder or one file; a path or a URL.
         target: A .tif, .ome.tif, .ome.zarr or .zarr, or a folder that mirrors the source's files.
-        method: bm3d, nlm, purelet, ksvd, ksvd-dct, ksvd-global, epll, wnnm, fmdnet, dncnn or n2n.
+        method: fmdnet or bm4d, which use neighbouring frames; or bm3d, nlm, purelet, ksvd, ksvd-dct, ksvd-global,
+            epll, wnnm, dncnn or n2n.
         noise: An estimator (auto, stack, single, foi), the numbers A,B, or a .json file from `fmdscale noise -o`.
         weights: For a network: its weights file.
     """

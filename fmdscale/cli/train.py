@@ -8,6 +8,7 @@ def train(
     /,
     *,
     model: str = "fmdnet",
+    branch: str | None = None,
     minutes: float | None = None,
     steps: int | None = None,
     preset: str = "default",
@@ -23,12 +24,13 @@ def train(
     reading: Reading = Reading(),
     running: Running = Running(),
 ) -> None:
-    """Train a network on repeated captures, with no ground truth. Run again, it resumes.
+    """Train a network on movies, z-stacks or repeated captures, with no ground truth. Run again, it resumes.
 
     Args:
         source: An archive, a folder or one file; a path or a URL.
         run_dir: For the weights, the log and the curve.
         model: fmdnet (fine-tuned), or dncnn, dncnn-direct, n2n or n2n-bn (from scratch).
+        branch: Of fmdnet: context, for frames with neighbours, or frame. By default, frame if the scenes hold still.
         minutes: The time budget. Without this or --steps, 10.
         steps: The number of steps, which makes a run repeatable.
         preset: default, or paper for the FMD paper's recipe.
@@ -50,6 +52,7 @@ def train(
             reading.open(source),
             run_dir,
             model,
+            branch=branch,
             preset=preset,
             held_out=held_out,
             weights=weights,

@@ -20,7 +20,7 @@ from fmdscale.kernels.noise.vst import counts_photons, inverse_anscombe
 from fmdscale.kernels.types import Array, Floats
 from fmdscale.learned.devices import device_here, wants_gpu
 from fmdscale.runtime.onnx_runner import OnnxRunner
-from fmdscale.runtime.spec import description_of, is_safetensors
+from fmdscale.runtime.spec import check_tensors, description_of, is_safetensors, reading_weights
 
 FMDNET_WEIGHTS = "fmdnet.safetensors"
 
@@ -35,21 +35,14 @@ Runner = Callable[..., list[Floats]]
 def _tensors(weights: WeightsFile) -> dict[str, Array]:
     """Refuses a file that does not hold fmdnet's weights, with or without the branch for neighbours."""
     data, bundled = weights.read(), safetensors.numpy.load(read_bundled(FMDNET_WEIGHTS))
-    try:
+    with reading_weights(weights):
         if not is_safetensors(data):
             raise ValueError("it is no safetensors file")
         tensors, architecture = safetensors.numpy.load(data), description_of(data)["architecture"]
         if architecture not in ("fmdnet", "fmdnet-context"):
-            raise InputError(f"{weights} holds weights of {architecture}, not of fmdnet.")
+            raise ValueError(f"it holds weights of {architecture}, not of fmdnet")
         names = [name for name in bundled if architecture == "fmdnet-context" or not name.startswith(_CONTEXT)]
-        if {name: value.shape for name, value in tensors.items()} != {name: bundled[name].shape for name in names}:
-            raise ValueError("its tensors fit none of fmdscale's networks")
-        if not all(np.isfinite(value).all() for value in tensors.values()):
-            raise ValueError("some of its weights are not finite")
-    except (ValueError, KeyError, safetensors.SafetensorError) as error:
-        if isinstance(error, InputError):
-            raise
-        raise InputError(f"{weights} cannot be used as weights: {error}.") from None
+        check_tensors(tensors, {name: bundled[name].shape for name in names})
     return tensors
 
 
@@ -148,6 +141,8 @@ class _Alone(_Branch):
 def fmdnet(weights: Source | None = None, device: str | None = None, profile: str = "default") -> Denoiser:
     """With no ``device``, each task uses a GPU if it finds one. ``profile="best"`` averages four flipped passes."""
     if profile not in _FLIPS:
-        raise InputError(f"Unknown profile {profile!r}. Choose from: {', '.join(_FLIPS)}.")
+        raise InputError(
+            f"Unknown profile {profile!r}. fmdnet has: {', '.join(_FLIPS)}. For 'fast', choose the method bm3d."
+        )
     file = WeightsFile.of(weights, FMDNET_WEIGHTS)
     return _Alone(file, device, profile, device is not None and wants_gpu(device), has_context(file))

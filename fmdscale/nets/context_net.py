@@ -3,6 +3,8 @@
 It works in two stages. A small gate network decides, region by region, how far each mean of neighbours shows the same
 scene as the frame, and so makes two weighted averages. A U-Net then removes the noise that is left in the first, and
 restores from the frame what the averaging has smeared. All values are intensities, so averaging biases none of them.
+
+The U-Net is the one for lone frames, less three blocks, and sees the same features. So its training starts from theirs.
 """
 
 import torch
@@ -11,10 +13,10 @@ from torch.nn import functional
 
 from fmdscale.kernels.neighbours.groups import GROUPS
 from fmdscale.nets.layers import Conv
-from fmdscale.nets.unet import UNet, blurred, compressed, widely_blurred
+from fmdscale.nets.unet import WIDTHS, UNet, blurred, compressed, pyramid
 
 _COMPARISONS = 2 * GROUPS + 2  # each group's difference and count, the frame's own contrast, and its darkness
-_DETAILS = 3 * 4 + 6  # the 2x2 pixels of the frame and of both averages, and six coarser features
+_CLUES = 2 * 4 + 4  # the 2x2 pixels of the frame and of the lenient average, and four coarser features
 
 
 class _Gate(UNet):
@@ -37,16 +39,22 @@ def _average(frame: Tensor, neighbours: Tensor, weights: Tensor) -> tuple[Tensor
     return (frame + (neighbours * weights[:, :, None]).sum(1)) / total, total
 
 
+def _inverse_deviation(level: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return 1 / torch.sqrt((a * level + b).clamp(min=0) + 0.375 * a * a + 1e-6 * b.abs())
+
+
 def _features(*channels: Tensor) -> Tensor:
     return torch.cat(channels, dim=1).contiguous(memory_format=torch.channels_last)
 
 
 class ContextNet(UNet):
     def __init__(self) -> None:
-        super().__init__((32, 48, 64, 128), encoders=(1, 1, 1, 1), decoders=(1, 1, 1, 1), light=True)
+        super().__init__(WIDTHS, encoders=(1, 1, 1, 1), decoders=(1, 1, 1, 0))
         self.gate = _Gate()
-        self.entry, self.exit = Conv(_COMPARISONS + _DETAILS, 32, size=1), Conv(32, 6, size=1)
-        nn.init.zeros_(self.exit.weight)
+        self.entry, self.exit = Conv(8, WIDTHS[0]), Conv(WIDTHS[0], 4)
+        self.clues, self.shares = Conv(_COMPARISONS + _CLUES, WIDTHS[0], False, 1), Conv(WIDTHS[0], 2, False, 1)
+        nn.init.zeros_(self.clues.weight)
+        nn.init.zeros_(self.shares.weight)
 
     def forward(self, frame: Tensor, means: Tensor, counts: Tensor, a: Tensor, b: Tensor, spectrum: Tensor) -> Tensor:
         """The denoised frame, ``(n, 1, y, x)`` in the input's units.
@@ -59,8 +67,7 @@ class ContextNet(UNet):
         own = functional.pixel_unshuffle(frame, 2)
         own_half = own.mean(1, keepdim=True)
         own_smooth = blurred(own_half)
-        deviation = torch.sqrt((a * own_smooth + b).clamp(min=0) + 0.375 * a * a + 1e-6 * b.abs())
-        scale = 1 / deviation
+        scale = _inverse_deviation(own_smooth, a, b)
         differences = compressed((means.mean(2) - own_half) * (scale * counts.clamp(max=1)))
         contrast = compressed((own_half - own_smooth) * scale)
         comparisons = _features(differences, torch.sqrt(counts) * 0.5, contrast, a * scale)
@@ -69,21 +76,20 @@ class ContextNet(UNet):
         strict, strict_count = _average(own, means, trust[:, :GROUPS] * counts)
         lenient, lenient_count = _average(own, means, trust[:, GROUPS:] * counts)
 
-        strict_scale = scale * strict_count.sqrt()
-        half = strict.mean(1, keepdim=True)
-        smooth = blurred(half)
+        differences, smooth, wide = pyramid(strict)
+        strict_scale = _inverse_deviation(smooth, a, b) * strict_count.sqrt()
+        darkness = a * _inverse_deviation(torch.cat([smooth, wide], dim=1), a, b) / strict_count.sqrt()
         towards_lenient = compressed((lenient - strict) * strict_scale)
-        pyramid = torch.cat([strict - half, half - smooth, smooth - widely_blurred(half)], dim=1)
-        details = _features(
+        clues = _features(
             comparisons,
-            compressed(pyramid * strict_scale),
             compressed((own - strict) * scale),
             towards_lenient,
             torch.cat([strict_count, lenient_count], dim=1).log() * 0.5,
-            1 / strict_count,
+            1 - 1 / strict_count,
             compressed((smooth - own_smooth) * scale),
         )
-        out = self.exit(self.transform(self.entry(details), spectrum)).float()
-        change, own_share, lenient_share = out[:, :4], torch.sigmoid(out[:, 4:5] - 3), out[:, 5:]
-        denoised = strict + own_share * (own - strict) + (change + lenient_share * towards_lenient) / strict_scale
-        return functional.pixel_shuffle(denoised, 2)
+        x = self.entry(_features(compressed(differences * strict_scale), darkness)) + self.clues(clues)
+        x = self.transform(x, spectrum)
+        own_share, lenient_share = self.shares(x).float().split(1, dim=1)
+        change = (self.exit(x).float() + lenient_share * towards_lenient) / strict_scale
+        return functional.pixel_shuffle(strict + torch.sigmoid(own_share - 4) * (own - strict) + change, 2)

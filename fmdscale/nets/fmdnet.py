@@ -8,9 +8,8 @@ from torch.nn import functional
 
 from fmdscale.nets.context_net import ContextNet
 from fmdscale.nets.layers import Conv
-from fmdscale.nets.unet import UNet, blurred, compressed, widely_blurred
+from fmdscale.nets.unet import WIDTHS, UNet, compressed, pyramid
 
-_WIDTHS = (32, 64, 96, 128)  # at a half, a quarter, an eighth and a sixteenth of the size
 _BLOCKS = (1, 1, 2, 1)  # on the way down, and as many on the way up
 
 
@@ -23,10 +22,8 @@ class NoiseBatch(NamedTuple):
 
 
 def _features(x: Tensor, has_level: Tensor) -> Tensor:
-    """Differences at three scales, so that brightness costs no precision, and how few photons there are."""
-    half = functional.avg_pool2d(x, 2)
-    smooth, wide = blurred(half), widely_blurred(half)
-    differences = torch.cat([functional.pixel_unshuffle(x, 2) - half, half - smooth, smooth - wide], dim=1)
+    """Differences at three scales, and how few photons there are."""
+    differences, smooth, wide = pyramid(functional.pixel_unshuffle(x, 2))
     darkness = has_level * 2 / torch.cat([smooth, wide], dim=1).clamp(min=1)
     return torch.cat([compressed(differences), darkness], dim=1)
 
@@ -37,8 +34,8 @@ class FmdNet(UNet):
     halo, multiple = 208, 16
 
     def __init__(self, with_context: bool = False) -> None:
-        super().__init__(_WIDTHS, _BLOCKS, _BLOCKS)
-        self.entry, self.exit = Conv(8, _WIDTHS[0]), Conv(_WIDTHS[0], 4)
+        super().__init__(WIDTHS, _BLOCKS, _BLOCKS)
+        self.entry, self.exit = Conv(8, WIDTHS[0]), Conv(WIDTHS[0], 4)
         self.context = ContextNet() if with_context else None
 
     def forward(self, stabilised: Tensor, spectrum: Tensor, has_level: Tensor) -> Tensor:

@@ -9,7 +9,8 @@ import random
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -23,11 +24,13 @@ from fmdscale.nets.settings import Settings
 _POOL_BYTES = 2**30
 _PASSES_PER_POOL = 4
 
+Read = TypeVar("Read")
+
 
 class Block(NamedTuple):
-    """Captures of one still scene, which are read when they are needed."""
+    """Frames of one scene, which are read when they are needed."""
 
-    load: Callable[[], Array]  # (capture, y, x), finite and distinct
+    load: Callable[[], Array]  # (frame, y, x); those of a still scene are finite and distinct
     noise: NoiseModel
     pixels: int
 
@@ -106,30 +109,45 @@ def as_batch(pairs: Sequence[Pair], flips: tuple[int, ...] = ()) -> Batch:
     return Batch(own / levels, target, NoiseBatch(slopes, floors, table[:, 6:].view(-1, 8, 8)))
 
 
-class Sampler:
-    """Draws from a pool of blocks. If they do not all fit, the next pool is read while this one is in use."""
+class Pools(Generic[Read]):
+    """The blocks that are in memory at each step. If not all fit, the next pool is read while this one is in use.
 
-    def __init__(self, blocks: Sequence[Block], settings: Settings, device: torch.device) -> None:
-        self.blocks, self.settings, self.device = blocks, settings, device
+    Args:
+        read: Makes a block ready to draw from.
+        length: The usable frames of what it gave. A block with under two is passed over.
+    """
+
+    def __init__(
+        self, blocks: Sequence[Block], settings: Settings, read: Callable[[Block], Read], length: Callable[[Read], int]
+    ) -> None:
+        self.blocks, self.seed, self.read, self.length = blocks, settings.seed, read, length
         largest = max(block.pixels for block in blocks)
-        self.pool_size = min(max(_POOL_BYTES // (4 * largest), 1), len(blocks))
-        self.steps_per_pool = max(_PASSES_PER_POOL * self.pool_size * largest // (settings.batch * settings.crop**2), 1)
+        self.size = min(max(_POOL_BYTES // (4 * largest), 1), len(blocks))
+        self.steps_per_pool = max(_PASSES_PER_POOL * self.size * largest // (settings.batch * settings.crop**2), 1)
         self.reader = ThreadPoolExecutor(1)
-        self.pools: dict[int, Future[list[Stack]]] = {}
+        self.pools: dict[int, Future[list[Read]]] = {}
 
-    def _read_pool(self, number: int) -> list[Stack]:
-        rng = np.random.default_rng([self.settings.seed, 0, number])
-        chosen = rng.choice(len(self.blocks), self.pool_size, replace=False)
-        stacks = [Stack.read(self.blocks[i], self.device) for i in chosen]
-        return [stack for stack in stacks if len(stack.frames) > 1]
+    def _read_pool(self, number: int) -> list[Read]:
+        chosen = np.random.default_rng([self.seed, 0, number]).choice(len(self.blocks), self.size, replace=False)
+        return [part for part in (self.read(self.blocks[i]) for i in chosen) if self.length(part) > 1]
 
-    def _pool(self, step: int) -> list[Stack]:
-        whole = self.pool_size == len(self.blocks)
-        wanted = [0] if whole else [step // self.steps_per_pool + ahead for ahead in (0, 1)]
+    def at(self, step: int) -> list[Read]:
+        wanted = [0] if self.size == len(self.blocks) else [step // self.steps_per_pool + ahead for ahead in (0, 1)]
         self.pools = {
             number: self.pools.get(number) or self.reader.submit(self._read_pool, number) for number in wanted
         }
         return self.pools[wanted[0]].result()
+
+    def close(self) -> None:
+        self.reader.shutdown(cancel_futures=True)
+
+
+class Sampler:
+    """Batches of crops of still scenes, each with a mean of other captures as its target."""
+
+    def __init__(self, blocks: Sequence[Block], settings: Settings, device: torch.device) -> None:
+        self.settings = settings
+        self.pools = Pools(blocks, settings, partial(Stack.read, device=device), lambda stack: len(stack.frames))
 
     def _sample(self, stacks: list[Stack], dice: random.Random) -> Pair:
         stack, settings = dice.choice(stacks), self.settings
@@ -140,9 +158,9 @@ class Sampler:
         return stack.pair(dice.randrange(count), level, settings.target, dice.randint(0, count - 2 * level), window)
 
     def batch(self, step: int, places: range) -> Batch:
-        stacks = self._pool(step)
+        stacks = self.pools.at(step)
         pairs = [self._sample(stacks, random.Random(f"{self.settings.seed} {step} {place}")) for place in places]
         return as_batch(pairs, tuple(axis for axis in (1, 2) if step & axis))
 
     def close(self) -> None:
-        self.reader.shutdown(cancel_futures=True)
+        self.pools.close()

@@ -6,23 +6,22 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from fmdscale.errors import FmdscaleError
-from fmdscale.nets.devices import has_fast_bfloat16
-from fmdscale.nets.fmdnet import NoiseBatch
-from fmdscale.nets.sampler import Batch, Block, Sampler, Stack, as_batch
+from fmdscale.nets.movie_training import MovieObjective, MovieSampler
+from fmdscale.nets.sampler import Block, Sampler
 from fmdscale.nets.settings import Settings
-from fmdscale.nets.weights import ARCHITECTURES, Spec, decode_weights, encode_weights, spec_of
+from fmdscale.nets.still_training import StillObjective
+from fmdscale.nets.weights import ARCHITECTURES, decode_weights, encode_weights, spec_of
+from fmdscale.runtime.spec import Spec
 
 STATE, BEST, LAST = "state.pt", "best.safetensors", "last.safetensors"
 
 _CHECKS = 20  # in a run; each validates and saves
 _LONGEST_UNSAVED = 300  # seconds
-_VALIDATION_SIDE = 512
 
 
 class RunFiles(Protocol):
@@ -40,59 +39,31 @@ class TrainingData(NamedTuple):
     validation: Sequence[Block]
     peak: float | None  # for PSNR; None takes each target's range
     start: bytes | None  # weights to fine-tune
+    in_context: bool = False  # train fmdnet's branch for frames with neighbours
 
 
-class _Objective(nn.Module):
-    """A network with image units in and out."""
-
-    def __init__(self, network: Any, spec: Spec) -> None:
-        super().__init__()
-        self.network, self.spec = network, spec
-
-    def forward(self, noisy: Tensor, *noise: Tensor) -> Tensor:
-        device = noisy.device
-        with torch.autocast(device.type, torch.bfloat16, has_fast_bfloat16(device)):
-            if self.spec.architecture == "fmdnet":
-                return self.network.restore(noisy, NoiseBatch(*noise))  # type: ignore[no-any-return]
-            scaled = ((noisy - self.spec.centre) / self.spec.scale).contiguous(memory_format=torch.channels_last)
-            return self.network(scaled).float() * self.spec.scale + self.spec.centre  # type: ignore[no-any-return]
-
-    def loss(self, restored: Tensor, batch: Batch) -> Tensor:
-        """Mean squared error. fmdnet's is over each crop's noise, so that every detector counts alike."""
-        errors = (restored - batch.target).square().mean((1, 2, 3), keepdim=True)
-        if self.spec.architecture != "fmdnet":
-            return errors.mean() / self.spec.scale**2
-        a, b, _ = batch.noise
-        return (errors / ((a * batch.noisy.mean((1, 2, 3), keepdim=True) + b).clamp(min=0) + a * a)).mean()
-
-
-def _new_objective(settings: Settings, data: TrainingData, sampler: Sampler) -> _Objective:
+def _starting_network(settings: Settings, data: TrainingData, sampler: Sampler) -> tuple[nn.Module, Spec]:
     if data.start is not None:
-        return _Objective(*decode_weights(data.start, "The weights to start from"))
+        return decode_weights(data.start, "The weights to start from")
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(settings.seed)
         network = ARCHITECTURES[settings.model]()
     if settings.preset == "paper" and data.peak == 255:
-        return _Objective(network, spec_of(settings.model, network, centre=127.5, scale=255.0, eight_bit=True))
+        return network, spec_of(settings.model, network, centre=127.5, scale=255.0, eight_bit=True)
     pixels = sampler.batch(0, range(256)).noisy.double()
-    return _Objective(
-        network, spec_of(settings.model, network, centre=pixels.median().item(), scale=2 * pixels.std().item())
-    )
+    return network, spec_of(settings.model, network, centre=pixels.median().item(), scale=2 * pixels.std().item())
 
 
-def _validation_batches(blocks: Sequence[Block], multiple: int, device: torch.device) -> list[Batch]:
-    """Raw captures against the mean of all the others."""
-    batches = []
-    for block in blocks:
-        stack = Stack.read(block, device)
-        count, *shape = stack.frames.shape
-        sides = [min(size, _VALIDATION_SIDE) // multiple * multiple for size in shape]
-        rows, columns = (slice((size - side) // 2, (size + side) // 2) for size, side in zip(shape, sides, strict=True))
-        for capture in (
-            np.unique(np.array([0.25, 0.75] if len(blocks) < 3 else [0.5]) * count // 1) if count > 1 else ()
-        ):
-            batches.append(as_batch([stack.pair(int(capture), 1, "others", 0, (rows, columns))]))
-    return batches
+def _sampler_and_objective(
+    settings: Settings, data: TrainingData, device: torch.device, validates: bool
+) -> tuple[Sampler | MovieSampler, StillObjective | MovieObjective]:
+    validation = data.validation if validates else []
+    if data.in_context:
+        assert data.start is not None
+        network, spec = decode_weights(data.start, "The weights to start from")
+        return MovieSampler(data.training, settings, device), MovieObjective(network, spec, validation, device)
+    sampler = Sampler(data.training, settings, device)
+    return sampler, StillObjective(*_starting_network(settings, data, sampler), validation, data.peak, device)
 
 
 def one_cycle(progress: float) -> float:
@@ -107,16 +78,13 @@ class Trainer:
     def __init__(
         self, settings: Settings, data: TrainingData, files: RunFiles, device: torch.device, ranks: int = 1
     ) -> None:
-        self.settings, self.files, self.device, self.peak = settings, files, device, data.peak
+        self.settings, self.files, self.device = settings, files, device
         self.ranks, self.rank = ranks, distributed.get_rank() if ranks > 1 else 0
-        self.sampler = Sampler(data.training, settings, device)
-        self.objective = _new_objective(settings, data, self.sampler).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.sampler, self.objective = _sampler_and_objective(settings, data, device, validates=self.rank == 0)
+        self.objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if ranks > 1 and device.type == "cuda":
             self.objective = nn.SyncBatchNorm.convert_sync_batchnorm(self.objective)
         self.optimiser = torch.optim.Adam(self.objective.parameters(), betas=(0.9, 0.99), fused=True)
-        self.validation = (
-            _validation_batches(data.validation, self.objective.spec.multiple, device) if self.rank == 0 else []
-        )
         self.step, self.seconds = 0, 0.0
         self.log: list[dict[str, float]] = []
         if state := files.read(STATE):
@@ -134,10 +102,10 @@ class Trainer:
             self.step / (self.settings.steps or math.inf), self.seconds / (60 * (self.settings.minutes or math.inf))
         )
 
-    def train_on(self, batch: Batch, progress: float) -> Tensor:
+    def train_on(self, batch: tuple[Any, ...], progress: float) -> Tensor:
         self.optimiser.param_groups[0]["lr"] = self.settings.learning_rate * one_cycle(progress)
         self.optimiser.zero_grad()
-        loss: Tensor = self.objective.loss(self.model(batch.noisy, *batch.noise), batch)
+        loss: Tensor = self.model(*batch)
         loss.backward()
         self.optimiser.step()
         return loss.detach()
@@ -145,12 +113,9 @@ class Trainer:
     @torch.no_grad()
     def _validate(self) -> float:
         self.objective.eval()
-        scores = []
-        for noisy, target, noise in self.validation:
-            error = (self.objective(noisy, *noise) - target).square().mean()
-            scores.append(10 * torch.log10((self.peak or target.max() - target.min()) ** 2 / error).item())
+        psnr = self.objective.validate()
         self.objective.train()
-        return float(np.mean(scores))
+        return psnr
 
     def _check(self, loss: float) -> None:
         """Validate and save. The state goes last, so that a kill repeats a check and never skips one."""

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from fmdscale.nets.layers import Conv
 
+WIDTHS = (32, 64, 96, 128)  # channels at a half, a quarter, an eighth and a sixteenth of the size
 _SOFT_LIMIT = 6.0  # noise deviations; larger contrasts are compressed, so that no input is out of range
 
 
@@ -21,9 +22,19 @@ def blurred(x: Tensor) -> Tensor:
     return (x[..., :-1] + x[..., 1:]) / 16
 
 
-def widely_blurred(x: Tensor) -> Tensor:
+def _widely_blurred(x: Tensor) -> Tensor:
     """The same filter at a quarter of the size."""
     return functional.interpolate(blurred(functional.avg_pool2d(x, 4)), scale_factor=4, mode="bilinear")
+
+
+def pyramid(blocks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Of an image with its 2x2 blocks as channels: differences at three scales, and the two smooth levels.
+
+    A network that sees only differences loses no precision to brightness.
+    """
+    half = blocks.mean(1, keepdim=True)
+    smooth, wide = blurred(half), _widely_blurred(half)
+    return torch.cat([blocks - half, half - smooth, smooth - wide], dim=1), smooth, wide
 
 
 def compressed(contrast: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,11 +10,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from fmdscale.errors import InputError
 from fmdscale.nets.fmd_models import DnCnn, Noise2Noise
 from fmdscale.nets.fmdnet import FmdNet
 from fmdscale.nets.noise_cnn import NoiseCnn
-from fmdscale.runtime.spec import FORMAT_VERSION, Spec, description_of, is_safetensors
+from fmdscale.runtime.spec import FORMAT_VERSION, Spec, check_tensors, description_of, is_safetensors, reading_weights
 
 ARCHITECTURES: dict[str, Callable[[], Any]] = {
     "dncnn": DnCnn,
@@ -58,16 +56,11 @@ def _read_checkpoint(data: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 def decode_weights(data: bytes, name: object) -> tuple[nn.Module, Spec]:
     """The network, on the CPU and in float32."""
-    try:
+    with reading_weights(name):
         state, described = _read_ours(data) if is_safetensors(data) else _read_checkpoint(data)
         with torch.device("meta"):  # no random initial weights: they would move the caller's generator
             model = ARCHITECTURES[described["architecture"]]()
-        shapes = [{key: value.shape for key, value in part.items()} for part in (state, model.state_dict())]
-        if shapes[0] != shapes[1]:
-            raise ValueError("its tensors fit none of fmdscale's networks")
-        if not all(math.isfinite(value.float().sum()) for value in state.values()):
-            raise ValueError("some of its weights are not finite")
-    except (ValueError, KeyError, safetensors.SafetensorError) as error:
-        raise InputError(f"{name} cannot be used as weights: {error}.") from None
+        shapes = {key: tuple(value.shape) for key, value in model.state_dict().items()}
+        check_tensors({key: value.detach().float().numpy() for key, value in state.items()}, shapes)
     model.load_state_dict(state, assign=True)
     return model.float(), Spec(**{"halo": model.halo, "multiple": model.multiple} | described)

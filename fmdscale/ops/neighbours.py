@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fmdscale.errors import InputError
+from fmdscale.grids import cells_of
 from fmdscale.kernels.denoise.base import Denoiser
 from fmdscale.kernels.denoise.series import denoise_series
 from fmdscale.kernels.neighbours.groups import LEVELS, MOST_NEIGHBOURS
@@ -42,17 +43,22 @@ def _reach(dim: str, sizes: Mapping[Any, int], limit: int | None) -> int:
     return next((reach for reach in reaches if (2 * reach + 1) * pixels <= _WINDOW_PIXELS[dim]), 1)
 
 
+def is_along_time(planes: int, captures: int) -> bool:
+    """Whether a stack's neighbours are mainly captures rather than planes."""
+    return captures >= min(planes, _FEWEST_TIME_POINTS)
+
+
 def _along_time(images: xr.DataArray) -> xr.Variable:
-    """For each stack, whether its neighbours are mainly captures rather than planes."""
+    """`is_along_time` for each stack, or for all at once if they agree."""
     planes, captures = (images.sizes.get(dim, 1) for dim in SERIES_DIMS)
-    if planes < _FEWEST_TIME_POINTS or captures < _FEWEST_TIME_POINTS:
-        return xr.Variable((), captures >= planes)
+    if planes == 1 or not is_along_time(planes, captures):
+        return xr.Variable((), planes == 1)
     if images.chunks is not None and not lineage_of(images).is_tracked:
         return xr.Variable((), True)  # its stacks' lengths would take a pass over all pixels
     lengths = stack_lengths(images)
     lengths = lengths.max("z") if "z" in lengths.dims else lengths
-    is_long = (lengths >= _FEWEST_TIME_POINTS) | (lengths == 0)
-    return xr.Variable((), True) if is_long.all() else is_long.compute()
+    is_short = (lengths > 0) & (lengths < min(planes, _FEWEST_TIME_POINTS))
+    return ~is_short if len(cells_of(is_short, is_short.dims)) else xr.Variable((), True)
 
 
 def _spans(images: xr.DataArray, halos: Mapping[str, int]) -> dict[str, list[Array]]:

@@ -137,7 +137,8 @@ def measure_stacks(images: xr.DataArray, pooled: Sequence[str], estimator: str) 
     series = [dim for dim in SERIES_DIMS if dim in pooled and dim in images.dims]
     labels = [series_labels(images, dim).values if dim in series else np.zeros(1) for dim in SERIES_DIMS]
     axes = tuple(slice(None) if dim in series else None for dim in SERIES_DIMS)
-    options, key = {"axes": axes, "estimator": estimator, "labels": labels}, (estimator, labels)
+    options: dict[str, Any] = {"axes": axes, "estimator": estimator, "labels": labels}
+    key = estimator, labels
     frames = images.variable
     if frames.chunks is not None and any(len(blocks_along(frames, dim)) > 1 for dim in FRAME_DIMS):
         frames = frames.chunk(block_shape(frames.sizes))

@@ -1,7 +1,15 @@
 """What our weights files say about themselves. They are safetensors, with JSON under the metadata key `fmdscale`."""
 
 import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
+
+import numpy as np
+from safetensors import SafetensorError
+
+from fmdscale.errors import InputError
+from fmdscale.kernels.types import Array
 
 FORMAT_VERSION = 1
 
@@ -30,3 +38,20 @@ def description_of(data: bytes) -> dict[str, Any]:
     if described.pop("format") > FORMAT_VERSION:
         raise ValueError("it needs a newer fmdscale")
     return described
+
+
+def check_tensors(tensors: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Raises ValueError unless the tensors are finite, and have exactly these names and shapes."""
+    if {name: value.shape for name, value in tensors.items()} != shapes:
+        raise ValueError("its tensors fit none of fmdscale's networks")
+    if not all(np.isfinite(value).all() for value in tensors.values()):
+        raise ValueError("some of its weights are not finite")
+
+
+@contextmanager
+def reading_weights(name: object) -> Iterator[None]:
+    """Turns what goes wrong in decoding a weights file into an error that names it."""
+    try:
+        yield
+    except (ValueError, KeyError, SafetensorError) as error:
+        raise InputError(f"{name} cannot be used as weights: {error}.") from None

@@ -123,10 +123,10 @@ def _divide(
         return list(given_levels(dataset, levels)), _Movies(images, None, counts < 0)
     if against == "mean":
         require_captures(images, 2, "A benchmark's ground truth")
-        return list(averaged_levels(images, still_stacks(images)[0], levels)), _Movies(images, None, counts < 0)
+        return list(averaged_levels(images, still_stacks(images), levels)), _Movies(images, None, counts < 0)
     still = (counts > 1) & (counts <= _LONGEST_STILL) & (against == "auto" and truth is None and not own)
     if still.any():
-        still &= still_stacks(images, others="Holding out pixels of")[0]
+        still &= still_stacks(images, others="Holding out pixels of")
     return list(averaged_levels(images, still, levels)), _Movies(images, truth, (counts > 0) & ~still)
 
 

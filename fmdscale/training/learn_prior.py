@@ -52,7 +52,7 @@ def learn_prior(
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(wanted))[:_MOST_STACKS]
     wanted = wanted.copy(data=np.isin(np.arange(wanted.size), chosen).reshape(wanted.shape))
     noise, frames = estimate_noise(array), take(array, {"capture": 0, "z": array.sizes.get("z", 1) // 2})
-    clean, each = anscombe(denoise(frames, noise=noise), noise), patches // max(len(chosen), 1)
+    clean, each = anscombe(denoise(frames, "bm3d", noise=noise), noise), patches // max(len(chosen), 1)
 
     def examples(frame: Array) -> Floats:
         return sample_patches(frame, each, np.random.default_rng(0))

@@ -16,7 +16,7 @@ from fmdscale.io.opening import Data, groups_of
 from fmdscale.io.storage.location import Location, Source
 from fmdscale.io.weights_file import WeightsFile
 from fmdscale.learned.devices import device_here, wants_gpu
-from fmdscale.learned.fmdnet import FMDNET_WEIGHTS
+from fmdscale.learned.fmdnet import FMDNET_WEIGHTS, has_context
 from fmdscale.learned.paper_networks import checked_spec
 from fmdscale.nets.devices import cpu_threads, find_device
 from fmdscale.nets.ranks import process_group
@@ -72,11 +72,23 @@ def _starting_weights(model: str, weights: Source | None) -> WeightsFile | None:
     return file
 
 
+def _trains_context(branch: str | None, fmdnet: WeightsFile | None) -> bool | None:
+    """None leaves it to the data."""
+    if branch not in (None, "frame", "context"):
+        raise InputError(f"Unknown branch {branch!r}. Choose from: frame, context.")
+    if fmdnet and has_context(fmdnet):
+        return None if branch is None else branch == "context"
+    if branch == "context":
+        raise InputError("These weights take each frame alone. Start from fmdnet's bundled ones to train its context.")
+    return False
+
+
 def train(
     source: Data,
     run_dir: Source,
     model: str = "fmdnet",
     *,
+    branch: str | None = None,
     minutes: float | None = None,
     steps: int | None = None,
     preset: str = "default",
@@ -92,7 +104,7 @@ def train(
     origin: Origin = None,
     axes: str | None = None,
 ) -> pd.DataFrame:
-    """Train on repeated captures of still scenes, with no ground truth. The same call again resumes.
+    """Train on movies, z-stacks or repeated captures, with no ground truth. The same call again resumes.
 
     ``run_dir`` gets ``best.safetensors``, ``last.safetensors``, ``log.csv`` and ``curve.png``. With a
     dask client, the run is a task on a GPU worker, or on any worker if the cluster has none.
@@ -100,6 +112,9 @@ def train(
     Args:
         model: ``fmdnet`` is fine-tuned from the bundled weights. ``dncnn``, ``dncnn-direct`` (no
             residual), ``n2n`` and ``n2n-bn`` (batch norm) start from scratch.
+        branch: Which part of fmdnet learns. ``"context"`` is for frames with neighbours, and learns from any movie or
+            z-stack. ``"frame"`` is for frames alone, and needs still scenes, as the other models do. By default
+            it is ``"frame"`` if at least half of the stacks hold still.
         minutes, steps: The run ends at whichever comes first; by default after 10 minutes.
         preset: ``"paper"`` is the FMD paper's recipe, of 400 epochs.
         learning_rate, batch, crop: In place of the preset's. The batch is that of all workers together.
@@ -122,12 +137,14 @@ def train(
         raise ClusterError("Training on several workers needs a cluster: start a dask client, or give --scheduler.")
     places = [] if client is None else choose_workers(client, workers, on_gpu)
 
-    split = split_data(corrected_groups(groups_of(source, axes), camera, origin), held_out)
+    groups = corrected_groups(groups_of(source, axes), camera, origin)
+    split = split_data(groups, held_out, _trains_context(branch, start if model == "fmdnet" else None))
     if (side := min(settings.crop, split.smallest_side) // _CROP_MULTIPLE * _CROP_MULTIPLE) <= 0:
         raise InputError(f"Crops and frames need at least {_CROP_MULTIPLE} pixels a side, and a lone FOV twice that.")
     settings, folder = replace(settings, crop=side), RunFolder(Location.of(run_dir))
-    folder.claim(asdict(settings) | {"data": split.ids, "held_out": held_out, "weights": start and start.sha256})
-    data = TrainingData(split.training, split.validation, split.peak, start.read() if start else None)
+    inputs = {"data": split.ids, "held_out": held_out, "weights": start and start.sha256}
+    folder.claim(asdict(settings) | inputs | {"branch": "context" if split.in_context else None})
+    data = TrainingData(split.training, split.validation, split.peak, start.read() if start else None, split.in_context)
     if client is None:
         _run_rank(settings, data, replace(folder, report=progress_bar()), device)
     else:

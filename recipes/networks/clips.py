@@ -6,7 +6,7 @@ Each function gives ``(clip, frame, y, x)``, non-negative and with peaks near 1.
 import math
 
 import torch
-from scenes import Dice, random_scenes
+from scenes import Dice, blur, random_scenes
 from torch.nn import functional
 
 from fmdscale.kernels.neighbours.groups import MOST_NEIGHBOURS
@@ -247,11 +247,13 @@ def as_aligned(clips, dice):
 
 
 def with_accidents(clips, dice):
-    """Bleaching and flicker that were not corrected, a flash, and a cut to another scene."""
+    """Bleaching and flicker that were not corrected, a flash, a loss of focus, and a cut to another scene."""
     lags = _lags(dice)
     fading = dice.chance(0.2) * dice.normal() * dice.log_uniform(0.0005, 0.01) * lags
     flicker = dice.chance(0.25) * dice.log_uniform(0.003, 0.06) * _wandering(dice, dice.log_uniform(0.1, 5))
     flash = dice.chance(0.04) * (lags == (3 * dice.normal()).round()) * dice.normal()
     cut = (1 - 2 * dice.chance(0.5)) * lags >= dice.log_uniform(0.5, REACH)
+    out_of_focus = dice.chance(0.07) * ((lags - dice.normal().round()).abs() < dice.log_uniform(0.5, 6))
+    clips = torch.lerp(clips, blur(clips[:, REACH, None], dice.log_uniform(1, 5)), out_of_focus)
     other = clips.roll(1, 0) * dice.log_uniform(0.3, 3)
     return torch.lerp(clips, other, dice.chance(0.07) * cut) * torch.exp(fading + flicker + flash)

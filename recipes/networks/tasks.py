@@ -11,7 +11,7 @@ from scenes import Dice, blur
 from fmdscale.nets.fmdnet import NoiseBatch
 
 # The share of the error that shrinks a change over time counts this many times more than other error.
-TRANSIENT_WEIGHT = 2.0
+TRANSIENT_WEIGHT = 5.0
 
 
 def _mean(values):
@@ -81,7 +81,7 @@ class FramesInContext:
         self.kinds = [kind for kind, share in KINDS.items() for _ in range(share)]
         random.shuffle(self.kinds)
         self.held_out = {kind.__name__: noisy_contexts(*self._clips(kind), dice) for kind in KINDS}
-        self.clean = _Pool([self._clips(kind) for kind in self.kinds * 2])
+        self.clean = _Pool([self._clips(kind) for kind in self.kinds * 3])
         self.noisy = _Pool([self._captures() for _ in range(8)])
 
     def _clips(self, kind):
@@ -92,8 +92,8 @@ class FramesInContext:
         return noisy_contexts(*self.clean.draw(dice.count), dice)
 
     def before_step(self, step):
-        if step % 16 == 0:
-            self.clean.put(self._clips(self.kinds[step // 16 % len(self.kinds)]))
+        if step % 32 == 0:
+            self.clean.put(self._clips(self.kinds[step // 32 % len(self.kinds)]))
         if step % 12 == 0:
             self.noisy.put(self._captures())
 

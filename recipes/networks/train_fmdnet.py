@@ -42,7 +42,10 @@ def main():
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = FmdNet(with_context=True)
     if options.start:
-        model.load_state_dict(decode_weights(options.start.read_bytes(), options.start)[0].state_dict(), strict=False)
+        start = decode_weights(options.start.read_bytes(), options.start)[0]
+        model.load_state_dict(start.state_dict(), strict=False)
+        if start.context is None:
+            model.context.load_state_dict(start.state_dict(), strict=False)
     model.to(device, memory_format=torch.channels_last)
     task = BRANCHES[options.branch](model, scenes.to(device), real, Dice(options.batch, device), options.side)
 

@@ -1,21 +1,26 @@
 import io
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
+from safetensors.numpy import load
 
 import fmdscale as fs
+from fmdscale.kernels.denoise.base import ContextDenoiser
 from fmdscale.kernels.noise.model import NoiseModel
 
 torch = pytest.importorskip("torch")
 
-from fmdscale.nets import sampler  # noqa: E402
+from fmdscale.nets import movie_training, sampler  # noqa: E402
 from fmdscale.nets.settings import choose_settings  # noqa: E402
+from fmdscale.nets.weights import decode_weights  # noqa: E402
 from fmdscale.training.run_folder import RunFolder  # noqa: E402
 
 ARCHIVE = fs.simulate("nuclei", fovs=3, captures=4, shape=(64, 64), photons=6)
+BUNDLED = Path(fs.__file__).parent / "weights/fmdnet.safetensors"
 TINY = {"batch": 2, "crop": 32, "device": "cpu"}
 
 
@@ -92,7 +97,53 @@ def test_moving_stacks_are_left_out_with_a_line(cli, tmp_path):
     result = cli("train", tmp_path / "a.zarr", tmp_path / "run", "--steps", 1, "--batch", 1, "--crop", 32)
     assert result.error is None and result.err.count("it moves") == result.err.count("sample=filaments") == 3
     with pytest.raises(fs.InputError, match="nothing to train on"):
-        fs.train(moving, tmp_path / "other", steps=1)
+        fs.train(moving, tmp_path / "other", branch="frame", steps=1)
+
+
+def changed_branches(run):
+    tuned, bundled = (load(file.read_bytes()) for file in (run / "last.safetensors", BUNDLED))
+    return {"context" if "context." in name else "frame" for name in tuned if (tuned[name] != bundled[name]).any()}
+
+
+@pytest.mark.parametrize(
+    ("data", "branch"),
+    [
+        (ARCHIVE, "frame"),
+        (fs.simulate("calcium", captures=60, shape=(96, 96)), "context"),
+        (fs.simulate("nuclei", captures=1, planes=12, shape=(64, 64)), "context"),
+    ],
+    ids=["still", "active", "volume"],
+)
+def test_the_data_decides_which_branch_of_fmdnet_learns(data, branch, tmp_path):
+    log = fs.train(data, tmp_path, steps=1, **TINY)
+    assert changed_branches(tmp_path) == {branch} and np.isfinite(log.psnr).all()
+
+
+@pytest.mark.parametrize("correlation", [0, 0.4])
+def test_the_loss_on_a_movie_ranks_denoisers_as_the_truth_does(correlation):
+    data = fs.simulate("organelles", captures=6, shape=(192, 192), photons=20, correlation=correlation, dtype="float32")
+    data = data.squeeze().compute()
+    noise = NoiseModel(*(data[name].values[()] for name in ("a", "b", "offset", "spectrum")))
+    movie, unit = movie_training.Movie(data.raw.values, noise), ContextDenoiser.unit(noise)
+    examples = [movie.example(i, np.s_[0:192, 0:192]) for i in range(6)]
+    batch = movie_training.Example(*map(torch.stack, zip(*examples, strict=True)))
+    truth = torch.tensor((data.reference.values[:, None] - noise.offset) / unit)
+    objective = movie_training.MovieObjective(*decode_weights(BUNDLED.read_bytes(), ""), [], torch.device("cpu"))
+    for size in (1, 3, 5):
+        objective.restore = lambda frame, _, size=size: torch.nn.functional.avg_pool2d(
+            frame, size, 1, size // 2, False, False
+        )
+        error = (objective.restore(batch.frame, None) - truth).square().mean() / (batch.frame - truth).square().mean()
+        assert objective(batch, movie_training.simulated_noise(batch, 0)).item() == pytest.approx(
+            error.item(), abs=0.07
+        )
+
+
+def test_training_that_goes_astray_on_a_movie_hands_back_the_starting_weights(tmp_path):
+    log = fs.train(fs.simulate("diffusion", captures=24, shape=(96, 64)), tmp_path, steps=3, learning_rate=0.02, **TINY)
+    assert log.psnr.iloc[-1] < log.psnr.iloc[0] - 1
+    best, bundled = (load(file.read_bytes()) for file in (tmp_path / "best.safetensors", BUNDLED))
+    assert all((best[name] == bundled[name]).all() for name in bundled)
 
 
 def test_a_loss_that_turns_nan_stops_the_run_and_keeps_good_weights(tmp_path):

@@ -1,6 +1,7 @@
 """Other libraries' arrays give what the same pixels give under our names."""
 
 import inspect
+from importlib.util import find_spec
 
 import dask.array as da
 import numpy as np
@@ -62,6 +63,7 @@ def test_axes_that_are_unclear_are_refused_with_the_remedy(shape, axes, remedy):
 
 
 def test_every_function_that_takes_images_has_axes():
-    functions = [getattr(module, name) for module in (fs, fs.plots) for name in module.__all__]
+    missing = () if find_spec("torch") else ("train",)
+    functions = [getattr(part, name) for part in (fs, fs.plots) for name in part.__all__ if name not in missing]
     parameters = {one.__name__: inspect.signature(one).parameters for one in filter(inspect.isfunction, functions)}
     assert [name for name, own in parameters.items() if "images" in own and "axes" not in own] == []

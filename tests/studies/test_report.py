@@ -50,7 +50,7 @@ def as_fovs(*stacks):
 def test_the_gain_of_a_stored_result_is_the_gain_against_the_true_scene(cli, tmp_path, page):
     simulated = fs.simulate("filaments", captures=4, shape=(192, 192))
     fs.save(simulated["raw"], tmp_path / "raw.zarr")
-    cli("denoise", tmp_path / "raw.zarr", tmp_path / "clean.zarr")
+    cli("denoise", tmp_path / "raw.zarr", tmp_path / "clean.zarr", "--method", "bm3d")
     run = cli("report", tmp_path / "raw.zarr", "--denoised", tmp_path / "clean.zarr", "-o", page)
     assert run.error is None
     assert "measured 1 stack, with none in need of attention" in run.err

@@ -106,7 +106,10 @@ class ContextDenoiser(Denoiser):
     def from_domain(self, values: Floats, noise: NoiseModel) -> Floats:
         return values * np.float32(self.unit(noise)) + np.float32(noise.offset)
 
-    def prepare(self, frame: Array, noise: NoiseModel) -> NoiseModel:
-        """The noise model in this domain."""
-        unit = self.unit(noise)
+    @classmethod
+    def noise_in_domain(cls, noise: NoiseModel) -> NoiseModel:
+        unit = cls.unit(noise)
         return NoiseModel(noise.a / unit, (noise.b + noise.a * noise.offset) / unit**2, 0.0, noise.spectrum)
+
+    def prepare(self, frame: Array, noise: NoiseModel) -> NoiseModel:
+        return self.noise_in_domain(noise)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fmdscale.kernels.jit import kernel
 from fmdscale.kernels.neighbours.displacement import REGION, Displacement, displacement, halvings, jump
 from fmdscale.kernels.neighbours.groups import CELL, LEVELS
 from fmdscale.kernels.threads import parallel_map_in_runs
@@ -48,6 +49,30 @@ def _interpolation(cells: int, regions: int, region_side: int) -> Array:
     return np.asarray(np.maximum(1 - abs(places[:, None] - np.arange(regions)), 0))
 
 
+@kernel
+def _normal_equations(starts: Array, ends: Array, matches: Array, steps: Array, count: int) -> tuple[Array, Array]:
+    normal, pulls = 1e-6 * np.eye(count), np.zeros((count, steps.shape[1]))
+    for pair in range(len(starts)):
+        weight = 1.0 if matches[pair] else _UNMATCHED_WEIGHT
+        for own, other, sign in ((starts[pair], ends[pair], -1), (ends[pair], starts[pair], 1)):
+            normal[own, own] += weight
+            normal[own, other] -= weight
+            for i in range(steps.shape[1]):
+                pulls[own, i] += sign * weight * steps[pair, i]
+    return normal, pulls
+
+
+def _fit_path(starts: Array, ends: Array, matches: Array, steps: Array) -> tuple[Array, Array, Array]:
+    """The frames that are in any pair, their places by least squares, and the variance of a measured step."""
+    is_measured = np.zeros(ends.max() + 1, bool)
+    is_measured[starts] = is_measured[ends] = True
+    rank = np.cumsum(is_measured) - 1
+    starts, ends = rank[starts], rank[ends]
+    places = np.linalg.solve(*_normal_equations(starts, ends, matches, steps, rank[-1] + 1))
+    misfits = (places[ends] - places[starts] - steps)[matches]
+    return np.flatnonzero(is_measured), places, np.square(misfits).sum(0) / max(len(misfits) - len(places), 1)
+
+
 class Alignment:
     """The motion in a run of frames. A frame whose thumbnail is None is not aligned."""
 
@@ -64,17 +89,13 @@ class Alignment:
         inside = (self.pairs[:, 0] >= first) & (self.pairs[:, 1] < stop)
         if not (matches := self.matches[inside]).any():
             return None
-        frames, places = np.unique(self.pairs[inside], return_inverse=True)
-        (starts, ends), steps = places.reshape(-1, 2).T, self.steps[inside]
-        differences = np.eye(len(frames))[ends] - np.eye(len(frames))[starts]
-        weighted = differences.T * np.where(matches, 1, _UNMATCHED_WEIGHT)
-        found = np.linalg.solve(weighted @ differences + 1e-6 * np.eye(len(frames)), weighted @ steps)
-        misfits = (found[ends] - found[starts] - steps)[matches]
-        scatter = np.square(misfits).sum(0) / max(len(misfits) - len(frames), 1)
+        (starts, ends), steps = (self.pairs[inside] - first).T, self.steps[inside]
+        frames, found, scatter = _fit_path(starts, ends, matches, steps)
         least = np.where(np.arange(found.shape[1]) < 2, _LEAST_MOTION, _LEAST_LOCAL_MOTION)
         path = np.zeros((stop - first, found.shape[1]))
-        motion = found.var(0) - _PATH_ERROR * scatter
-        path[frames - first] = found * np.where(motion > least**2, motion / (found.var(0) + 1e-12), 0)
+        variance = found.var(0) + 1e-12
+        motion = variance - _PATH_ERROR * scatter
+        path[frames] = found * np.where(motion > least**2, motion / variance, 0)
         return path
 
     def shifts(self, frame: int, first: int, stop: int) -> Array:

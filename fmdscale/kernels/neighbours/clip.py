@@ -73,17 +73,23 @@ def _shot(frame: Array, noise: NoiseModel) -> Shot | None:
     )
 
 
+def _middle(values: Array) -> Array:
+    """The median along the last axis. On a few values, numpy's own takes ten times as long."""
+    ordered, count = np.sort(values), values.shape[-1]
+    return np.asarray((ordered[..., count // 2] + ordered[..., (count - 1) // 2]) / 2)
+
+
 def _gains(own: Shot, others: Sequence[Shot]) -> Array:
     """What undoes each neighbour's bleaching or flicker: 1 unless the zones agree on a change; NaN if it is large."""
     light = np.array([own.light, *(other.light for other in others)]) - own.noise.offset
     # Zones without light say nothing, and their ratios are wild.
     usual = light.mean(axis=0)
     least = 0.05 * max(usual.mean(), 0) + 1e-3 * np.sqrt(own.noise.a**2 + own.noise.read_variance)
-    light = np.maximum(light, least)[:, usual >= np.median(usual)]
+    light = np.maximum(light, least)[:, usual >= _middle(usual)]
     changes, zones = np.log(light[0] / light[1:]), light.shape[1]
-    typical, level = np.median(changes, axis=1), np.median(light[0])
+    typical, level = _middle(changes), _middle(light[0])
     # A change must stand out of the zones' disagreement, and of what noise alone would give.
-    scatter = 1.48 * np.median(abs(changes - typical[:, None]), axis=1)
+    scatter = 1.48 * _middle(abs(changes - typical[:, None]))
     noise = np.sqrt(2 * (own.noise.a * level + own.noise.read_variance) * len(usual) / own.pixels.size) / level
     error = 1.25 * np.maximum(scatter, noise) / np.sqrt(zones)
     is_flicker = (abs(typical) > np.maximum(4 * error, _LEAST_FLICKER)) & (zones >= _ZONES)
@@ -98,7 +104,7 @@ def _independent_step(own: Shot, others: dict[int, Shot]) -> int:
         return max(float(np.mean(np.square(side - own.details))) / 2 for side in sides)
 
     distances = sorted({abs(lag) for lag in others})
-    if len(own.details) < _DETAILS // 8 or not distances:
+    if len(own.details) < _DETAILS // 8 or not distances or difference(distances[0]) >= _SHARED_NOISE:
         return 1
     # Either test alone can fail: the noise model may be too high, and motion also grows with distance.
     independent = _SHARED_NOISE * min(difference(distances[-1]), 1)

@@ -41,7 +41,7 @@ class Detector:
 
     def capture(self, photons: Array, rng: Generator) -> Array:
         """One noisy frame."""
-        detected = rng.poisson(photons)
+        detected: Array = rng.poisson(photons)
         if spread := self.excess_noise - 1:
             detected = rng.gamma(detected / spread, spread)  # each photon gives a pulse of its own height
         noise = self.gain * (detected - photons)
