@@ -33,7 +33,6 @@ class Denoiser(ABC):
     blind = False  # True for a method that takes no noise model, and whose mean is left as it is
     needs_gpu = False
     # In standard deviations of the noise: where the residual starts to be put back (see `restore_spots`).
-    # A method that leaves under a fiftieth of the noise's variance loses least with 2.75.
     spot_threshold = 2.2
     brightness_threshold = 0.0  # likewise, for the residual's coarse structure (see `restore_brightness`)
 
@@ -93,7 +92,6 @@ class ContextDenoiser(Denoiser):
     """
 
     multiple = 2
-    spot_threshold = 2.75
     brightness_threshold = 2.5
 
     @staticmethod
