@@ -56,7 +56,7 @@ def _summarise(spectra: Floats, fine: Array, summaries: Array) -> None:
 def _without_blank_lines(frames: Array) -> Floats:
     """The frames with NaN in the lines of zeros that motion correction leaves, whose edges would pass for noise."""
     marked = np.array(frames, np.float32)
-    for at in np.flatnonzero(~(frames.any(axis=1).all(axis=1) & frames.any(axis=2).all(axis=1))):
+    for at in np.flatnonzero(~(np.all(frames.any(axis=1), axis=1) & np.all(frames.any(axis=2), axis=1))):
         rows, columns = blank_lines(marked[at])
         marked[at, rows], marked[at, :, columns] = np.nan, np.nan
     return marked
