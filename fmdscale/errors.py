@@ -2,23 +2,47 @@
 
 
 class FmdscaleError(Exception):
-    """The base of every error that fmdscale raises on purpose."""
+    """The base class of every error that fmdscale raises on purpose. Its message gives the cause and the remedy.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> try:
+        ...     fs.open_archive("missing.tif")
+        ... except fs.FmdscaleError as error:
+        ...     print("Could not open it:", "does not exist" in str(error))
+        Could not open it: True
+    """
 
 
 class InputError(FmdscaleError, ValueError):
-    """An argument or a source file cannot be used."""
+    """An argument or a source file cannot be used. It is also a `ValueError`.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> fs.simulate("nuclei", photons=-1)
+        Traceback (most recent call last):
+        fmdscale.errors.InputError: photons is -1, but must be at least 0.
+    """
 
 
 class StoreError(FmdscaleError):
-    """A store is damaged, unfinished, or holds something that must not be overwritten."""
+    """An archive or other target is damaged, is unfinished, or holds something that must not be overwritten.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> fs.save_camera(fs.simulate_camera((32, 32), seed=1), "camera.tif")
+        >>> fs.save_camera(fs.simulate_camera((32, 32), seed=2), "camera.tif")
+        Traceback (most recent call last):
+        fmdscale.errors.StoreError: ...camera.tif holds other maps. ...
+    """
 
 
 class StorageError(StoreError):
-    """The disk or the server failed, whatever the data."""
+    """The disk or the server failed. The stored data may be intact."""
 
 
 class AccessDenied(StorageError):
-    """The server refused the credentials, or this use of them."""
+    """The server rejected the credentials, or they do not permit this request."""
 
 
 class ShardError(StoreError):
@@ -28,4 +52,12 @@ class ShardError(StoreError):
 
 
 class ClusterError(FmdscaleError):
-    """The cluster cannot be reached, or lacks what the work needs."""
+    """The dask cluster cannot be reached, or lacks something that the work needs, such as a GPU.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> with fs.gpu_cluster(gpus=[]):
+        ...     pass
+        Traceback (most recent call last):
+        fmdscale.errors.ClusterError: PyTorch finds no GPU here.
+    """

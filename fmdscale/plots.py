@@ -1,6 +1,12 @@
-"""The report's plots, as matplotlib figures. They leave pyplot alone: save one with ``figure.savefig``.
+"""The report's plots, one at a time.
 
-Each takes images as `fmdscale.denoise` does, and computes what it draws at once.
+Each function takes ``images`` and ``axes`` as `fmdscale.denoise` does, computes what it draws at once, and returns a
+`matplotlib.figure.Figure`. None uses pyplot.
+
+Example:
+    >>> import fmdscale as fs
+    >>> stack = fs.simulate("nuclei", captures=4, shape=(64, 64)).raw
+    >>> fs.plots.variance(stack).savefig("variance.png")
 """
 
 from collections.abc import Callable
@@ -43,40 +49,76 @@ def _one_stack(images: Any, axes: str | None = None) -> xr.DataArray:
 
 
 def variance(images: Any, *, axes: str | None = None) -> Figure:
-    """One stack's variance against its mean, with the line that `estimate_noise` fits to it."""
+    """Plot one stack's noise variance against its mean, with the line that `estimate_noise` fits to it.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> fs.plots.variance(fs.simulate("nuclei", captures=4, shape=(64, 64)).raw)
+        <Figure ... with 1 Axes>
+    """
     stack = _one_stack(images, axes)
     return _chart(charts.variance, stack, *charts.calibrate(stack))
 
 
 def spectrum(images: Any, *, axes: str | None = None) -> Figure:
-    """One stack's noise by spatial frequency. White noise is 1 everywhere."""
+    """Plot one stack's noise variance by spatial frequency, in cycles per pixel. White noise is 1 everywhere.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> fs.plots.spectrum(fs.simulate("nuclei", captures=4, shape=(64, 64), correlation=0.4).raw)
+        <Figure ... with 1 Axes>
+    """
     stack = _one_stack(images, axes)
     return _chart(charts.spectrum, stack, charts.calibrate(stack)[1])
 
 
 def drift(images: Any, *, axes: str | None = None) -> Figure:
-    """How far each capture lies from its stack's mean position, with lines for every stack."""
+    """Plot how many pixels each capture lies from its stack's mean position, with lines for every stack.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> fs.plots.drift(fs.simulate("nuclei", captures=4, shape=(64, 64), drift=0.5).raw)
+        <Figure ... with 1 Axes>
+    """
     array = labelled(images, axes=axes)
     return _chart(charts.drift, array, motion.drift(array).compute())
 
 
 def bleaching(images: Any, *, axes: str | None = None) -> Figure:
-    """Each capture's mean above the offset, against the first capture's, with a line for every stack."""
+    """Plot each capture's mean above the offset, in percent of the first capture's, with a line for every stack.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> fs.plots.bleaching(fs.simulate("nuclei", captures=4, shape=(64, 64), bleaching=0.05).raw)
+        <Figure ... with 1 Axes>
+    """
     array = labelled(images, axes=axes)
     found = xr.Dataset({"means": exposure.brightness(array), "offset": estimate_noise(array)["offset"]}).compute()
     return _chart(charts.bleaching, array, found["means"], found["offset"])
 
 
 def clipping(images: Any, *, axes: str | None = None) -> Figure:
-    """The share of each capture's pixels that the detector clipped, with a line for every stack."""
+    """Plot the percentage of each capture's pixels that the detector clipped, with a line for every stack.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> fs.plots.clipping(fs.simulate("nuclei", captures=4, shape=(64, 64), photons=100).raw)
+        <Figure ... with 1 Axes>
+    """
     array = labelled(images, axes=axes)
     return _chart(charts.clipping, array, exposure.clipping(array).compute())
 
 
 def before_after(images: Any, denoised: Any, *, axes: str | None = None) -> Figure:
-    """A frame and its result on one grey scale, and the residual, which should show nothing of the scene but grain.
+    """Show a raw frame and its result on one grey scale, and their difference, which should look like pure noise.
 
     Of a stack, it shows the first capture of the middle plane.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> raw = fs.simulate("nuclei", captures=4, shape=(64, 64)).raw
+        >>> fs.plots.before_after(raw, fs.average(raw, 4))
+        <Figure ... with 6 Axes>
     """
     stack = _one_stack(images, axes)
     array = labelled(images, axes=axes)

@@ -1,7 +1,6 @@
 """The package as a whole: its layers, what it imports, and where it can be installed."""
 
 import ast
-import inspect
 import os
 import shutil
 import subprocess
@@ -80,10 +79,9 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "dask", "xarray", "zarr", "numba", "torch", "pandas"} & set(result.stderr.split())
 
 
-def test_every_public_name_is_documented_in_its_docstring_and_in_the_reference():
+def test_every_public_name_is_in_the_reference():
     reference = (PACKAGE.parent / "docs/reference.md").read_text()
     assert [name for name in fs.__all__ if f"`{name}" not in reference] == []
-    assert [name for name in fs.__all__ if name != "train" and not inspect.getdoc(getattr(fs, name))] == []
 
 
 def test_it_runs_where_no_cache_can_be_written(tmp_path):

@@ -12,10 +12,22 @@ from fmdscale.runtime.gpus import visible_gpus
 
 @contextmanager
 def gpu_cluster(gpus: Sequence[str | int] | None = None) -> Iterator[Any]:
-    """Start it on loopback, and give its client. The workers share the cores evenly.
+    """Start a dask cluster on this machine with one worker for each GPU, for the length of a ``with`` block.
+
+    Inside the block, `save` and `train` run on those workers, which share the CPU cores evenly. The cluster listens on
+    loopback only.
 
     Args:
-        gpus: Values for ``CUDA_VISIBLE_DEVICES``. By default, every GPU that this process sees.
+        gpus: The GPUs to use, as values of ``CUDA_VISIBLE_DEVICES``. By default, every GPU that this process sees.
+
+    Yields:
+        The cluster's `distributed.Client`.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> with fs.gpu_cluster(gpus=[0]) as client:  # call fs.save(fs.denoise(...), ...) in here
+        ...     print(len(client.nthreads()), "worker")
+        1 worker
     """
     from distributed import Client, Nanny, Scheduler, SpecCluster
 

@@ -136,12 +136,23 @@ def as_dataset(maps: CameraMaps) -> xr.Dataset:
 
 
 def open_camera(source: Camera) -> xr.Dataset:
-    """A camera's ``offset``, ``variance`` and ``gain`` maps over ``(y, x)``, in counts.
+    """Read an sCMOS camera's calibration maps, and check that they can be used.
 
     Args:
         source: A file from `save_camera` or ``fmdscale camera``; a Dataset that xarray saved as ``.zarr`` or ``.nc``;
-            a folder of TIFFs with those three words in their names; or a dict from those words to files, arrays or
-            numbers. Only the offset is required.
+            a folder of TIFFs with ``offset``, ``variance`` and ``gain`` in their names; or a dict from those words to
+            files, arrays or numbers. Only the offset is required.
+
+    Returns:
+        A Dataset over ``(y, x)``, for ``camera=``: the ``offset`` in counts, the read noise's ``variance`` in counts
+        squared, and the ``gain``, of which only the ratios between pixels matter.
+
+    Example:
+        >>> import numpy as np
+        >>> import fmdscale as fs
+        >>> camera = fs.open_camera({"offset": np.full((4, 6), 100), "variance": 9})
+        >>> camera.variance.shape, float(camera.gain[0, 0])
+        ((4, 6), 1.0)
     """
     return as_dataset(read_maps(source))
 
@@ -155,10 +166,19 @@ def check_camera_target(file: Location) -> None:
 
 
 def save_camera(camera: Camera, target: Source, *, overwrite: bool = False) -> None:
-    """Write the maps as one ``.tif`` of three float32 pages: offset, variance and gain.
+    """Write a camera's maps as one TIFF file with three float32 pages: offset, variance and gain.
 
     Args:
+        camera: A Dataset from `calibrate_camera`, or anything that `open_camera` takes.
+        target: A path or URL that ends in ``.tif``.
         overwrite: Replace a camera file that holds other maps. No other kind of file is ever replaced.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> camera = fs.simulate_camera((32, 32))
+        >>> fs.save_camera(camera, "camera.tif")
+        >>> fs.open_camera("camera.tif").equals(camera)
+        True
     """
     check_camera_target(file := Location.of(target))
     maps = read_maps(camera)

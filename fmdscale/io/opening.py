@@ -42,7 +42,20 @@ def open_groups(
     axes: str | None = None,
     dataset: str | None = None,
 ) -> dict[str, xr.Dataset]:
-    """Every dataset of a source by its name: one for each frame format. See `open_archive`."""
+    """Open a source whose images differ in frame size, pixel type or axes, and so do not fit one array.
+
+    The arguments are those of `open_archive`.
+
+    Returns:
+        A lazy Dataset for each frame format, by the name that ``group=`` and ``--group`` take.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> for side in (16, 32):
+        ...     done = fs.save(fs.simulate("nuclei", shape=(side, side)).raw, f"day1/cells_{side}px.tif")
+        >>> sorted(dataset.sizes["x"] for dataset in fs.open_groups("day1").values())
+        [16, 32]
+    """
     root = Location.of(source)
     if not is_store(root):
         catalogue = discover(root, pattern, axes, dataset)
@@ -81,15 +94,27 @@ def open_archive(
     axes: str | None = None,
     dataset: str | None = None,
 ) -> xr.Dataset:
-    """A lazy Dataset with ``raw(modality, sample, fov, capture, y, x)``, from an archive or image files.
+    """Open an archive, a folder of image files or one file as a lazy Dataset. No pixels are read until they are needed.
 
     Args:
-        source: An archive, a folder or one file; a path or a URL.
-        group: Which dataset, where the source has several frame formats.
-        masked: Give floats with NaN where nothing was captured. If false, give the stored values.
+        source: A path or a URL.
+        group: Which dataset to open, if the source has several frame formats. `open_groups` lists them.
+        masked: Give floats, with NaN where nothing was captured. If false, give the stored values in their own type.
         pattern: For a folder, where the labels are in the files' paths: ``"{sample}_s{fov}_t{capture}.tif"``.
         axes: The files' true axes, such as ``"TYX"`` for a movie that was saved as Z.
         dataset: In an HDF5 or NWB file that holds several arrays of images, the path of the one to read.
+
+    Returns:
+        A Dataset with ``raw(modality, sample, fov, capture, y, x)`` in the detector's counts, or with ``denoised`` if
+        the archive is a result. ``fov`` is the field of view and ``capture`` the time point. Files with channels or
+        planes add ``channel`` and ``z``. Coordinates give the ``pixel_size`` and ``z_step`` in micrometres, and the
+        ``frame_interval`` in seconds.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> done = fs.save(fs.simulate("calcium", captures=5, shape=(32, 48)).raw, "movie.tif")
+        >>> dict(fs.open_archive("movie.tif").raw.sizes)
+        {'modality': 1, 'sample': 1, 'fov': 1, 'capture': 5, 'y': 32, 'x': 48}
     """
     groups = open_groups(source, masked=masked, pattern=pattern, axes=axes, dataset=dataset)
     return choose_group(groups, group, source)

@@ -1,4 +1,4 @@
-"""Means over captures."""
+"""Averaging the captures of a stack: running means, bins, and the mean of all."""
 
 from functools import partial
 
@@ -21,7 +21,7 @@ _STACK = ("capture", *FRAME_DIMS)
 
 
 def stack_lengths(images: xr.DataArray) -> xr.Variable:
-    """How many captures each stack has. In a ragged archive the rest are NaN."""
+    """The number of captures in each stack. Stacks shorter than the longest are padded with frames of NaN."""
     if images.dtype.kind != "f" and images.chunks is None:
         return xr.Variable((), images.sizes["capture"])
     if images.chunks is not None and (captures := lineage_of(images).captures) is not None:
@@ -78,17 +78,32 @@ def average(
     origin: Origin = None,
     axes: str | None = None,
 ) -> Images:
-    """Means of ``n`` captures, which divide the noise variance by ``n`` (Zhang et al. 2019, eq. 7).
+    """Average ``n`` consecutive captures, which divides the noise variance by ``n`` (Zhang et al. 2019, eq. 7).
 
-    NaN pixels stay NaN and are left out of their neighbours' means. In a ragged archive, a stack
-    with fewer than ``n`` captures gives NaN.
+    NaN pixels stay NaN and are left out of their neighbours' means. In an archive whose stacks differ in length, a
+    stack with fewer than ``n`` captures gives NaN.
 
     Args:
-        mode: ``"centered"``: a window around each capture that stays inside the stack.
-            ``"circular"``: each capture and those after it, wrapping at the end, as in FMD.
-            ``"bin"``: runs that share no capture; a remainder is dropped.
-        align: Undo drift first, in whole pixels, since interpolation would change the noise.
+        images: A DataArray with ``capture``, ``y`` and ``x``, or an array ``(capture, y, x)``.
+        n: The number of captures in each mean.
+        mode: ``"centered"`` takes a window around each capture, moved inward at the ends of the stack.
+            ``"circular"`` takes each capture and those after it, wrapping at the end, as the FMD data set does.
+            ``"bin"`` takes windows that do not overlap, and drops the captures that are left over.
+        align: Undo drift first. Shifts are in whole pixels, since interpolation would change the noise.
         camera, origin: An sCMOS camera's maps, and where the frames lie on them. See `correct_camera`.
+        axes: A letter for each axis of an array that does not name them, such as ``"TCYX"``.
+
+    Returns:
+        float32 in the input's units. Only ``"bin"`` changes the number of captures.
+
+    Example:
+        >>> import numpy as np
+        >>> import fmdscale as fs
+        >>> frames = np.array([0, 3, 6, 9, 12, 15]).reshape(6, 1, 1)
+        >>> fs.average(frames, 3).ravel().tolist()
+        [3.0, 3.0, 6.0, 9.0, 12.0, 12.0]
+        >>> fs.average(frames, 3, "bin").ravel().tolist()
+        [3.0, 12.0]
     """
     array = corrected(labelled(images, axes=axes), camera, origin)
     if mode not in averaging.MODES:
@@ -106,9 +121,19 @@ def _totals_shape(frames: Array) -> tuple[int, ...]:
 def ground_truth(
     images: Images, *, align: bool = False, camera: Camera | None = None, origin: Origin = None, axes: str | None = None
 ) -> Images:
-    """The mean of all captures, which is a ground truth only if the scene is still.
+    """Average all captures of each stack. For a scene that holds still, that is a nearly noise-free reference.
 
-    ``align``, ``camera`` and ``origin`` are as for `average`.
+    The arguments are those of `average`.
+
+    Returns:
+        float32 in the input's units, without the ``capture`` dimension.
+
+    Example:
+        >>> import numpy as np
+        >>> import fmdscale as fs
+        >>> frames = np.array([[[10, 0]], [[14, 1]]])  # two captures of two pixels
+        >>> fs.ground_truth(frames).tolist()
+        [[12.0, 0.5]]
     """
     array = corrected(labelled(images, axes=axes), camera, origin)
     require_captures(array, 2, "A ground truth")

@@ -111,14 +111,26 @@ def is_corrected(images: xr.DataArray) -> bool:
 
 
 def correct_camera(images: Images, camera: Camera, *, origin: Origin = None, axes: str | None = None) -> Images:
-    """Give all pixels one offset and one gain, and mend the noisy and dead ones, without denoising.
+    """Remove an sCMOS camera's fixed pattern, and repair its noisy and dead pixels, without denoising.
 
-    This is the step that ``camera=`` adds to `denoise`. The result is float32, in counts at the frame's mean offset and
-    gain. A noisy pixel is pulled toward its neighbours according to its variance.
+    Afterwards all pixels have the same offset and gain. A noisy pixel is pulled toward its neighbours, the more so the
+    higher its read noise. This is the step that ``camera=`` adds to `denoise`.
 
     Args:
+        images: The raw frames, in counts.
         camera: A Dataset from `calibrate_camera`, or anything that `open_camera` takes.
-        origin: Where the frames are a region of the sensor, the ``(y, x)`` of their first pixel, counted from 0.
+        origin: If the frames are a region of the sensor, the ``(y, x)`` of their first pixel, counted from 0.
+        axes: A letter for each axis of an array that does not name them, such as ``"TCYX"``.
+
+    Returns:
+        float32 counts, at the mean offset and gain of the frame's pixels.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> camera = fs.simulate_camera((64, 64), offset=100, hot=0.01)
+        >>> dark = fs.simulate("flat", photons=0, captures=1, shape=(64, 64), camera=camera).raw
+        >>> bool(dark.max() > 300), bool(fs.correct_camera(dark, camera).max() < 130)
+        (True, True)
     """
     result = corrected(labelled(images, axes=axes), camera, origin)
     return same_kind(result.drop_encoding(), images, axes)

@@ -37,17 +37,31 @@ def check_denoised(
     origin: Origin = None,
     axes: str | None = None,
 ) -> xr.Dataset:
-    """For each frame, four signs of how denoising went. The last two do not use the noise model.
+    """Check each denoised frame against its raw frame, for signs that more than noise was removed. It needs no truth.
 
     Args:
-        camera, origin: As they were given to `denoise`.
+        images: The raw frames.
+        denoised: Their result, from `denoise` or from any other program, in the same units.
+        noise: The noise model, in any form that `denoise` takes. Only the first two checks use it.
+        camera, origin, axes: As they were given to `denoise`.
 
     Returns:
-        ``mean_shift``, as a share of the mean above the offset: it should be under 0.005.
-        ``residual_ratio``, the variance of what was removed over the model's: about 0.5 to 1.
-        ``harm_risk``, the probability that the result is further from the scene than the raw frame, judged from the
-        structure in what was removed. It is NaN for frames under about 48x48 pixels.
-        ``share_removed`` of the raw frame's finest grain: near 1 as a rule, and 0 for a frame that was left as it was.
+        A Dataset with four numbers for each frame:
+
+        - ``mean_shift``: the change of the mean, as a share of the mean above the offset. It should be under 0.005.
+          In a very dim or small frame it is scaled down, so that 0.005 is three standard errors of the mean.
+        - ``residual_ratio``: the variance of what was removed, over the noise model's. About 0.5 to 1 is normal.
+        - ``harm_risk``: the probability that the result is further from the true scene than the raw frame is, judged
+          from the structure in what was removed. It is NaN for frames under about 48x48 pixels.
+        - ``share_removed``: how much of the raw frame's finest grain was removed. It is near 1 as a rule, and 0 for a
+          frame that was left as it was.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> raw = fs.simulate("nuclei", captures=1, photons=60, offset=0).raw.values[0, 0, 0, 0]
+        >>> checks = fs.check_denoised(raw, 1.1 * raw, noise=(3, 0))  # a "denoiser" that brightens by 10%
+        >>> round(float(checks.mean_shift), 2)
+        0.1
     """
     array = corrected(labelled(images, axes=axes), camera, origin)
     result = cover(labelled_like(denoised, array, "denoised"), array, "The denoised result")

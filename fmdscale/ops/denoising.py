@@ -55,12 +55,13 @@ def denoise(
     axes: str | None = None,
     **options: Any,
 ) -> Images:
-    """Remove the noise. The result is float32, in the input's units, with its brightness kept.
+    """Remove the shot noise and read noise from fluorescence images, and keep their units and brightness.
 
     NaN pixels stay where they are. A frame whose noise is nil or cannot be estimated comes back as it is, and the
     ``fmdscale`` logger warns of it.
 
     Args:
+        images: A DataArray with ``y`` and ``x``, or an array ``(y, x)`` or ``(capture, y, x)``, in raw counts.
         method: ``fmdnet`` or ``bm4d``, which use the neighbouring captures and planes. Each frame alone: ``bm3d``,
             ``nlm``, ``purelet``, ``ksvd``, ``ksvd-dct``, ``ksvd-global``, ``epll``, ``wnnm``; ``dncnn`` or ``n2n``
             with ``weights=``; or a function that denoises a frame with Gaussian noise of variance 1.
@@ -70,6 +71,17 @@ def denoise(
         camera, origin: An sCMOS camera's maps, and where the frames lie on them. See `correct_camera`.
         axes: A letter for each axis of an array that does not name them, such as ``"TCZYX"`` or ``"YXC"``.
         options: The method's own, such as ``profile="fast"`` for BM3D.
+
+    Returns:
+        float32 in the input's units, of the same shape and kind. If the input is lazy, so is the result.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> cells = fs.simulate("nuclei", captures=3, shape=(64, 64), photons=5).compute()
+        >>> clean = fs.denoise(cells.raw)
+        >>> gain = fs.psnr(clean, cells.reference) - fs.psnr(cells.raw, cells.reference)  # in dB
+        >>> clean.dtype, bool(gain.min() > 6)
+        (dtype('float32'), True)
     """
     array, limit = corrected(labelled(images, axes=axes), camera, origin), checked_limit(neighbours)
     denoiser = make_denoiser(method, options)

@@ -15,7 +15,23 @@ def _log_likelihood(frame: Array, reference: Array, *noise: Any) -> float:
 
 
 def log_likelihood(images: Images, reference: Any, noise: Noise, *, axes: str | None = None) -> Images:
-    """Each frame's mean log-density per pixel under the Poisson-Gaussian model (Zhang et al. 2019, eq. 3)."""
+    """Measure how well a noise model explains noisy frames, given their true values (Zhang et al. 2019, eq. 3).
+
+    Args:
+        images, axes: As for `denoise`.
+        reference: The images without noise, in the same units.
+        noise: The Poisson-Gaussian model, in any form that `denoise` takes.
+
+    Returns:
+        For each frame, the natural logarithm of its pixels' probability density, averaged over them. Higher is better.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> cells = fs.simulate("nuclei", captures=1, shape=(32, 32), gain=1, offset=0, dtype="float32")
+        >>> right, wrong = (fs.log_likelihood(cells.raw, cells.reference, (a, 1)) for a in (1, 0.2))
+        >>> bool(right > wrong)
+        True
+    """
     array = labelled(images, axes=axes)
     truth = matched_reference(reference, array)
     model: NoiseInput = noise_input(noise, array)

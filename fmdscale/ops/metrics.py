@@ -24,18 +24,43 @@ def _score(
 
 
 def psnr(images: Images, reference: Any, *, data_range: float | None = None, axes: str | None = None) -> Images:
-    """Peak signal-to-noise ratio in dB, ``10 log10(data_range**2 / mean squared error)``.
+    """Score each frame against a reference by its peak signal-to-noise ratio.
 
-    ``data_range`` defaults to each reference frame's own range. Nothing is clipped, and NaN pixels
-    are left out.
+    That is ``10 log10(data_range**2 / mean squared error)``. Nothing is clipped, and NaN pixels are left out.
+
+    Args:
+        images, axes: As for `denoise`.
+        reference: The images without noise. It may lack ``capture``, so that one frame serves a whole stack.
+        data_range: The peak, in the images' units. By default, each reference frame's maximum minus its minimum.
+
+    Returns:
+        The ratio in dB for each frame. Higher is better, and 3 dB more is half the squared error.
+
+    Example:
+        >>> import numpy as np
+        >>> import fmdscale as fs
+        >>> truth = np.zeros((8, 8))
+        >>> round(float(fs.psnr(truth + 1, truth, data_range=100)), 1)
+        40.0
     """
     return _score(metrics.psnr, images, reference, data_range, axes)
 
 
 def ssim(images: Images, reference: Any, *, data_range: float | None = None, axes: str | None = None) -> Images:
-    """Structural similarity (Wang et al. 2004), with an 11x11 Gaussian window of sigma 1.5.
+    """Score each frame against a reference by its structural similarity (Wang et al. 2004).
 
-    ``data_range`` is as for `psnr`. The border counts too, with edge pixels repeated, as in the FMD paper;
-    scikit-image leaves it out.
+    The window is an 11x11 Gaussian of sigma 1.5 pixels. The border counts too, with edge pixels repeated, as in the FMD
+    paper; scikit-image leaves it out. The arguments are those of `psnr`.
+
+    Returns:
+        A number of at most 1 for each frame. Only a frame that equals its reference scores 1.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> cells = fs.simulate("nuclei", captures=1, shape=(32, 32), photons=5).squeeze()
+        >>> round(float(fs.ssim(cells.reference, cells.reference)), 3)
+        1.0
+        >>> bool(fs.ssim(cells.raw, cells.reference) < 0.7)
+        True
     """
     return _score(metrics.ssim, images, reference, data_range, axes)

@@ -33,10 +33,21 @@ def _shifts(images: xr.DataArray) -> xr.Variable:
 
 
 def drift(images: Images, *, axes: str | None = None) -> Images:
-    """How far each capture's scene lies from the stack's mean position, in pixels, along ``axis`` y and x.
+    """Measure how far the scene in each capture lies from its mean position in the stack.
 
-    Frames under 32 pixels a side, or with too little of the scene to place them, give NaN.
-    Of a larger frame than 1024x1024, the middle counts.
+    ``images`` and ``axes`` are as for `denoise`, with at least two captures. Of a frame over 1024x1024 pixels, only the
+    middle is used.
+
+    Returns:
+        Each frame's shift in pixels, with a last dimension ``axis`` for y and x. It is NaN for frames under 32 pixels a
+        side, and for those with too little structure to locate.
+
+    Example:
+        >>> import numpy as np
+        >>> import fmdscale as fs
+        >>> scene = fs.simulate("puncta", shape=(64, 64)).reference.values[0, 0, 0]
+        >>> fs.drift(np.stack([scene, np.roll(scene, (2, -4), axis=(0, 1))])).round().tolist()
+        [[-1.0, 2.0], [1.0, -2.0]]
     """
     array = labelled(images, axes=axes)
     require_captures(array, 2, "Drift")

@@ -85,9 +85,13 @@ def estimate_noise(
     origin: Origin = None,
     axes: str | None = None,
 ) -> xr.Dataset:
-    """The model ``Var(z) = a * E(z) + b`` in the images' units, and the noise's spectrum.
+    """Measure the detector's noise in the images themselves, as the model ``variance = a * mean + b``.
+
+    ``a`` is the counts per photon, times the detector's excess noise factor. ``b``, in counts squared, is the read
+    noise's variance minus ``a * offset``. The ``spectrum`` describes how the noise of nearby pixels is correlated.
 
     Args:
+        images, axes: As for `denoise`.
         method: ``"stack"`` uses differences between captures of a still scene. ``"single"`` uses
             each frame alone, and ``"foi"`` too but takes the noise as white. ``"auto"`` is
             ``"stack"`` where it holds, else ``"single"`` on the differences of neighbouring frames.
@@ -104,6 +108,13 @@ def estimate_noise(
         captures differ more than their noise) and a ``note``. Where the noise cannot be estimated,
         the numbers are NaN and the note says why. Where a stack's gain or offset changes, ``pieces``
         holds the models of its other parts, as JSON.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> raw = fs.simulate("nuclei", captures=8, shape=(64, 64), gain=3).raw
+        >>> noise = fs.estimate_noise(raw)  # pass it on as denoise(raw, noise=noise)
+        >>> round(float(noise.a.squeeze()))
+        3
     """
     array = corrected(labelled(images, axes=axes).drop_vars(list(_FIELDS), errors="ignore"), camera, origin)
     if method not in ESTIMATORS:

@@ -111,16 +111,20 @@ def select_groups(groups: Mapping[str, xr.Dataset], selection: Mapping[str, Sequ
 
 
 def select(data: Selectable, /, **labels: Any) -> Selectable:
-    """A part of a Dataset, a DataArray or several groups, chosen by its labels as ``--select`` does.
+    """Take a part of a source by its labels, as ``--select`` does.
 
-    It keeps every dimension, and the stacks keep their identity, so a later run on the whole does not compute them
-    again. Unlike ``.sel``, that holds also for a part of each stack, whose ``captures`` and spacing are corrected.
+    Every dimension is kept, and a later run on the whole source reuses the stacks that were saved from the part. Unlike
+    ``.sel``, it also corrects ``captures``, ``frame_interval`` and ``z_step`` when it takes some frames of each stack.
 
     Args:
-        labels: For each dimension a label, several, or a range with both its ends, such as ``"0-9"``.
+        data: A DataArray, a Dataset, or the dict from `open_groups`. The result is of the same kind.
+        labels: For each dimension a label, a list of labels, or a range that includes both ends, such as ``"0-9"``.
 
     Example:
-        >>> fs.save(fs.denoise(fs.select(raw, sample="MICE", capture="0-9")), "first.zarr")
+        >>> import fmdscale as fs
+        >>> raw = fs.simulate(["nuclei", "puncta"], fovs=3, captures=50, shape=(32, 32)).raw
+        >>> dict(fs.select(raw, sample="nuclei", fov=[1, 3], capture="0-9").sizes)
+        {'modality': 1, 'sample': 1, 'fov': 2, 'capture': 10, 'y': 32, 'x': 32}
     """
     selection = {dim: list(own) if np.ndim(own) else [own] for dim, own in labels.items()}
     if isinstance(data, xr.DataArray):

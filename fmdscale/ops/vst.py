@@ -32,20 +32,45 @@ def _map(kernel: Callable[..., Array], images: Images, noise: Noise, axes: str |
 
 
 def anscombe(images: Images, noise: Noise, *, axes: str | None = None) -> Images:
-    """The generalised Anscombe transform, ``2 / a * sqrt(a * z + 3/8 * a**2 + b)``: noise of variance 1.
+    """Transform images so that their noise has variance 1 at every brightness: the generalised Anscombe transform.
 
-    As ``a`` goes to 0 a constant is taken off, which leaves ``z / sqrt(b)``. A model without noise gives NaN.
+    A pixel ``z`` becomes ``2 / a * sqrt(a * z + 3/8 * a**2 + b)``. As ``a`` goes to 0 a constant is subtracted, which
+    leaves ``z / sqrt(b)``. A model without noise gives NaN. The arguments are those of `denoise`.
+
+    Returns:
+        float32, in units of the noise's standard deviation.
+
+    Example:
+        >>> import numpy as np
+        >>> import fmdscale as fs
+        >>> counts = 3 * np.random.default_rng(0).poisson([[[10]], [[1000]]], (2, 100, 100))  # a dim and a bright frame
+        >>> fs.anscombe(counts, noise=(3, 0)).std(axis=(1, 2)).round(1).tolist()
+        [1.0, 1.0]
     """
     return _map(vst.anscombe, images, noise, axes)
 
 
 def inverse_anscombe(values: Images, noise: Noise, method: str = "exact", *, axes: str | None = None) -> Images:
-    """From stabilised values back to image units.
+    """Turn the values that `anscombe` gave, usually after denoising them, back into the images' units.
 
     Args:
+        values: The transformed images.
+        noise: The model that `anscombe` was given: a pair ``(a, b)`` or a Dataset.
         method: ``"exact"`` is unbiased for denoised values (Makitalo and Foi 2013), ``"closed-form"``
-            approximates it, and ``"asymptotic"`` holds over about 20 photons. ``"algebraic"`` undoes
+            approximates it, and ``"asymptotic"`` holds above about 20 photons. ``"algebraic"`` undoes
             `anscombe` itself, and is biased for denoised values.
+        axes: As for `denoise`.
+
+    Returns:
+        float32 in the original images' units.
+
+    Example:
+        >>> import numpy as np
+        >>> import fmdscale as fs
+        >>> photons = np.random.default_rng(0).poisson(2.0, (200, 200))
+        >>> denoised = fs.anscombe(photons, (1, 0)).mean(keepdims=True)  # the best denoiser for a flat scene
+        >>> [round(fs.inverse_anscombe(denoised, (1, 0), how).item(), 1) for how in ("exact", "algebraic")]
+        [2.0, 1.8]
     """
     if method not in vst.INVERSES:
         raise InputError(f"Unknown inverse {method!r}. Choose from: {', '.join(vst.INVERSES)}.")

@@ -54,13 +54,26 @@ def ingest(
     overwrite: bool = False,
     skip_failed: bool = False,
 ) -> Outcome:
-    """Copy image files into an archive, bit for bit. Run again, it adds what is new.
+    """Copy image files into an archive, bit for bit. Run again, it adds the files that are new.
 
     Args:
+        source: A folder or one file, as a path or URL.
+        archive: A path or URL that ends in ``.zarr``.
         pattern, axes, dataset: As for `open_archive`.
-        replace: Take in the stacks whose files have changed, in place of the stored ones. Without it those
-            stay, and are named in an error.
+        replace: Store again the stacks whose files have changed. Without it the stored stacks stay, and an error
+            names them.
         overwrite, skip_failed: As for `save`.
+
+    Returns:
+        What was written, as from `save`.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> done = fs.save(fs.simulate("nuclei", shape=(32, 32)).raw, "day1/cells.tif")
+        >>> fs.ingest("day1", "archive.zarr").written
+        1
+        >>> fs.ingest("day1", "archive.zarr").written  # nothing is new
+        0
     """
     groups = find_stacks(source, Location.of(archive), pattern, axes, dataset, overwrite)
     return save(groups, archive, overwrite=overwrite, replace=replace, skip_failed=skip_failed)

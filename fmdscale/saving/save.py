@@ -146,6 +146,18 @@ def save(
             results stay, and are named in an error.
         skip_failed: Finish the target without the stacks that fail, rather than leave it unfinished.
         axes: A letter for each axis of an array that does not name them, such as ``"TCZYX"``.
+
+    Returns:
+        An `Outcome`. It counts the blocks of frames ``written`` now and ``kept`` from an earlier run, and the pixels
+        ``clipped``. Its ``failed`` gives the cause for each stack that was skipped.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> means = fs.average(fs.simulate("nuclei", fovs=2, shape=(32, 32)).raw, 4)
+        >>> fs.save(means, "means.zarr")
+        Outcome(written=2, kept=0, clipped=0, failed={})
+        >>> fs.save(means, "means.zarr")  # both are there already
+        Outcome(written=0, kept=2, clipped=0, failed={})
     """
     return run_job(
         sink_for(as_groups(result, axes) if axes else result, target, dtype, format, overwrite, replace), skip_failed

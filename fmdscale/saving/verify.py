@@ -29,9 +29,26 @@ def _problem(shard: Shard) -> str | None:
 
 
 def verify(store: Source) -> list[Damage]:
-    """The shards that are missing, truncated, corrupt or stray. Every checksum is tested.
+    """Read a whole archive and test every checksum, to find the shards that are missing, truncated, corrupt or stray.
 
-    The list is left in the store if it can be written, so that running the store's job again mends just these.
+    A shard is one of the files that hold the pixels. The list of damaged ones is left in the archive if that is
+    writable, so that running the archive's job again rewrites just those.
+
+    Args:
+        store: The path or URL of a ``.zarr`` archive.
+
+    Returns:
+        The ``stack``, the ``shard`` and the ``problem`` for each damaged shard. The list is empty if all is well.
+
+    Example:
+        >>> from pathlib import Path
+        >>> import fmdscale as fs
+        >>> done = fs.save(fs.simulate("nuclei", shape=(32, 32)).raw, "archive.zarr")
+        >>> fs.verify("archive.zarr")
+        []
+        >>> Path("archive.zarr/raw/c/0/0/0/0/0/0").unlink()
+        >>> [damage.problem for damage in fs.verify("archive.zarr")]
+        ['missing']
     """
     root = Location.of(store)
     if not is_store(root):

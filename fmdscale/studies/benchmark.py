@@ -173,32 +173,41 @@ def benchmark(
     checkpoint: Source | None = None,
     axes: str | None = None,
 ) -> pd.DataFrame:
-    """Score denoisers: a row for each method, noise level and stack, with ``psnr``, ``ssim`` and ``seconds`` a frame.
+    """Run several denoisers on your data and score them. No ground truth is needed.
 
     Still stacks are scored as in the FMD paper: averaged circularly to each level, each frame denoised alone, and
     compared with the mean of all captures. For 8-bit data the peak is 255 and results are clipped to it.
 
-    Movies and volumes are denoised with their neighbouring frames, and scored against their reference, or on held-out
-    pixels where they have none. Rows for the ``raw`` frames and for the best running ``average`` are always added.
-    Further columns give the ``gain`` in dB over the raw frames, its ``uncertainty``, and ``light``: the share of the
-    light with which the method is as good as raw frames are with all of it.
+    Movies and z-stacks are denoised with their neighbouring frames. They are scored against their reference or, if they
+    have none, on pixels that are hidden from the method. The ``raw`` frames and the best running ``average`` are always
+    scored too.
 
     Args:
-        methods: ``"raw"`` scores the noisy frames. By default, all that can run; for movies, the three fast ones.
+        source: A path or URL, an array, or a Dataset.
+        methods: Names as for `denoise`, or ``"raw"``. By default all that can run; for movies, the three fast ones.
         against: ``"mean"``, ``"reference"`` or ``"held-out"``. By default, a reference that has every frame; else the
             mean for a still stack of up to 100 captures in the chosen FOV; else held-out pixels.
         reference: The images without noise, if the source does not hold them.
-        levels, protocol: Against the mean: the numbers of captures to average, and whether to calibrate each
-            ``"single"`` frame, as the paper does, or each ``"stack"``.
-        noise: The estimator.
-        fov: The held-out field of view, or None for all. A source with only one need not have FOV 19.
+        levels, protocol: Against the mean: the numbers of captures to average, and whether to estimate the noise in
+            each ``"single"`` frame, as the paper does, or in each ``"stack"``.
+        noise: The name of the noise estimator.
+        fov: The field of view to score, or None for all. The default is FMD's test FOV, or the source's only one.
         weights: A file for each network that needs one.
         options: Each goes to the methods that have it, such as ``profile``, ``neighbours`` or ``device``.
         checkpoint: A file that keeps finished scores, so that the same call again resumes.
         axes: The axes of a plain array, such as ``"ZYX"``.
 
+    Returns:
+        A row for each method, noise level and stack, with the ``psnr`` in dB, the ``ssim``, and the ``seconds`` for a
+        frame. Movies and z-stacks also get the ``gain`` in dB over the raw frames, its ``uncertainty``, and ``light``:
+        the share of the light with which the method is as good as raw frames are with all of it.
+
     Example:
-        >>> benchmark("movie.tif")[["method", "gain", "light"]]
+        >>> import fmdscale as fs
+        >>> movie = fs.simulate("calcium", captures=6, shape=(64, 64), photons=4)
+        >>> scores = fs.benchmark(movie, ["bm3d"])
+        >>> list(scores.method), bool(scores.gain.iloc[-1] > 6)
+        (['raw', 'average', 'bm3d'], True)
     """
     for name, value, choices in (("protocol", protocol, PROTOCOLS), ("truth", against, TRUTHS)):
         if value not in choices:

@@ -107,20 +107,28 @@ def simulate_camera(
     pattern: float = 1.0,
     seed: int = 0,
 ) -> xr.Dataset:
-    """The true maps of a simulated sCMOS camera, for ``simulate(camera=...)``.
+    """Simulate an sCMOS camera, whose pixels each have their own offset, read noise and gain.
 
     Args:
-        gain, read_noise, offset: Of a typical pixel, in counts.
+        shape: The sensor's rows and columns.
+        gain: A typical pixel's counts per photon.
+        read_noise, offset: A typical pixel's, in counts. The read noise is a standard deviation.
         hot: The share of pixels with 20 to 400 electrons of dark current, and its shot noise.
         noisy: The share with 4 to 15 times the read noise.
         dead: The share with a hundredth of the gain.
-        pattern: Scales the differences among sound pixels and columns. At 1, offsets differ by a third of the read
+        pattern: Scales the differences among good pixels and columns. At 1, offsets differ by a third of the read
             noise, gains by 1.1% and read noise by 10%.
+        seed: Another seed gives another camera.
+
+    Returns:
+        The true maps, as `open_camera` gives them, for ``simulate(camera=...)``.
 
     Example:
-        >>> camera = simulate_camera()
-        >>> darks = simulate("flat", photons=0, captures=200, camera=camera).raw
-        >>> movie = simulate("blinking", captures=100, camera=camera).raw
+        >>> import fmdscale as fs
+        >>> camera = fs.simulate_camera((64, 64))
+        >>> list(camera), round(float(camera.offset.median()))
+        (['offset', 'variance', 'gain'], 100)
+        >>> movie = fs.simulate("blinking", captures=100, shape=(64, 64), camera=camera).raw
     """
     _check_range(0, 0.1, hot=hot, noisy=noisy, dead=dead)
     _check_range(0, math.inf, read_noise=read_noise, pattern=pattern)
@@ -155,21 +163,21 @@ def simulate(
     dtype: str | None = None,
     seed: int = 0,
 ) -> xr.Dataset:
-    """Simulate still samples, movies or z-stacks: a lazy Dataset of ``raw``, its ``reference`` and the noise model.
+    """Simulate noisy fluorescence images whose truth is known: still samples, movies or z-stacks.
 
-    ``reference`` is the image without noise. For a movie sample, or with ``jitter`` or ``warp``, it has every capture;
-    otherwise it is that of the first. A frame depends only on the settings and its labels, so more FOVs, captures or
-    planes leave the others as they are.
+    A frame depends only on the settings and its labels, so asking for more FOVs, captures or planes leaves the others
+    as they are.
 
     Args:
         samples: The still samples are filaments, nuclei, membranes, mitochondria and puncta. The movies are calcium,
             voltage, diffusion, blinking and organelles. An empty, evenly lit field is flat.
+        fovs, captures, shape: The fields of view of each sample, the time points of each, and a frame's ``(y, x)``.
         planes: More than one adds a ``z`` dimension. A still sample becomes a volume, with pixels of 0.1 um and planes
             0.3 um apart. A movie has other cells in each plane.
-        photons: In a pixel of the brightest structures.
+        photons: The mean number of photons in a pixel of the brightest structures, in one capture.
         background: As a share of ``photons``.
         gain: Counts per photon. The model's ``a`` is this times ``excess_noise``.
-        read_noise, offset: In counts.
+        read_noise, offset: In counts. The read noise is a standard deviation.
         correlation: Of the noise in neighbouring pixels, up to 0.7.
         excess_noise: The factor by which the detector multiplies the shot noise's variance: 1 for a CMOS camera, about
             1.3 for a photomultiplier and 2 for an EMCCD.
@@ -181,10 +189,20 @@ def simulate(
         camera: Maps, as from `simulate_camera`, in place of ``gain``, ``read_noise`` and ``offset``. The reference and
             the noise model are then those of its typical pixel. For dark frames, give ``photons=0``.
         dtype: An integer type rounds and clips. By default uint8, or uint16 with a camera.
+        seed: Another seed gives other cells and other noise.
+
+    Returns:
+        A lazy Dataset in counts: the noisy ``raw`` images, their noise-free ``reference``, and the true noise model
+        (``a``, ``b``, ``offset`` and ``spectrum``). For a movie sample, or with ``jitter`` or ``warp``, the reference
+        has every capture; otherwise it is that of the first.
 
     Example:
-        >>> movie = simulate("calcium", captures=500, photons=4, jitter=1.5)
-        >>> stack = simulate("nuclei", planes=40, captures=1)
+        >>> import fmdscale as fs
+        >>> movie = fs.simulate("calcium", captures=500, photons=4, jitter=1.5)
+        >>> dict(movie.raw.sizes)
+        {'modality': 1, 'sample': 1, 'fov': 1, 'capture': 500, 'y': 256, 'x': 256}
+        >>> fs.simulate("nuclei", planes=40, captures=1).raw.squeeze().dims
+        ('z', 'y', 'x')
     """
     names = sorted({samples} if isinstance(samples, str) else set(samples))
     if unknown := [name for name in names if name not in (*SCENES, *MOVIES, FLAT)]:

@@ -36,6 +36,8 @@ COLUMNS = [
 
 
 class Survey(NamedTuple):
+    """The result of `survey`: its table, and the measurements that the table summarises."""
+
     table: pd.DataFrame
     noise: xr.Dataset
     frames: xr.Dataset  # each frame's brightness, clipping and drift
@@ -77,10 +79,23 @@ def noise_of(dataset: xr.Dataset, estimator: str, **options: Any) -> xr.Dataset:
 
 
 def survey(images: Any, noise: xr.Dataset | None = None, *, axes: str | None = None) -> Survey:
-    """Compute a table with a row for each noise model: by default, one for each stack.
+    """Measure each stack's noise, brightness, clipping, drift and bleaching. This is the table of ``fmdscale noise``.
 
-    Beside the model stand the ``source`` file, the ``correlation`` of neighbours' noise, mean ``photons`` a pixel, the
-    share of pixels ``clipping``, the largest ``drift`` in pixels, and the share of the signal lost to ``bleaching``.
+    Args:
+        images, axes: As for `denoise`.
+        noise: A model from `estimate_noise`, to use instead of estimating one. The table has a row for each model.
+
+    Returns:
+        A `Survey`. Beside the noise model and the ``source`` file, its ``table`` has the ``correlation`` of adjacent
+        pixels' noise, the mean ``photons`` in a pixel, the share of pixels lost to ``clipping``, the largest ``drift``
+        in pixels, and the share of the signal lost to ``bleaching`` between the first capture and the last.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> raw = fs.simulate("nuclei", captures=8, shape=(64, 64), gain=3, bleaching=0.05).raw
+        >>> stack = fs.survey(raw).table.iloc[0]
+        >>> round(stack["a"]), round(float(stack["bleaching"]), 1)
+        (3, 0.3)
     """
     images = labelled(images, axes=axes)
     noise = estimate_noise(images) if noise is None else with_our_names(noise)

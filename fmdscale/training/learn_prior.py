@@ -37,9 +37,23 @@ def write_prior(patches: Floats, method: str, target: Source, **options: Any) ->
 def learn_prior(
     images: Any, method: str, target: Source, *, patches: int = 200_000, rounds: int = 20, axes: str | None = None
 ) -> None:
-    """Learn the tables of ``"ksvd-global"`` or ``"epll"``, for ``denoise(..., weights=target)``.
+    """Learn K-SVD's dictionary or EPLL's Gaussian mixture from your own images, for ``denoise(..., weights=target)``.
 
-    The examples are one frame from each of up to 64 stacks, cleaned by BM3D and stabilised.
+    The examples are 8x8 patches from one frame of each of up to 64 stacks, after BM3D and the Anscombe transform.
+
+    Args:
+        images, axes: As for `denoise`.
+        method: ``"ksvd-global"`` or ``"epll"``.
+        target: The ``.npz`` file to write. It must not exist yet.
+        patches: The number of examples, at least 4096.
+        rounds: The number of passes over them.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> raw = fs.simulate("membranes", captures=2, shape=(96, 96)).raw
+        >>> fs.learn_prior(raw, "ksvd-global", "atoms.npz", patches=5000, rounds=1)
+        >>> fs.denoise(raw, "ksvd-global", weights="atoms.npz").shape == raw.shape
+        True
     """
     array, file = labelled(images, axes=axes), Location.of(target)
     if method not in _LEARNERS:

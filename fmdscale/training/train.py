@@ -104,12 +104,14 @@ def train(
     origin: Origin = None,
     axes: str | None = None,
 ) -> pd.DataFrame:
-    """Train on movies, z-stacks or repeated captures, with no ground truth. The same call again resumes.
+    """Train a network on your own movies, z-stacks or repeated captures, with no ground truth. It needs torch.
 
-    ``run_dir`` gets ``best.safetensors``, ``last.safetensors``, ``log.csv`` and ``curve.png``. With a
-    dask client, the run is a task on a GPU worker, or on any worker if the cluster has none.
+    The same call again resumes. With a dask client, the run is a task on a GPU worker, or on any worker if the cluster
+    has no GPU.
 
     Args:
+        source: A path or URL, an array, or a Dataset.
+        run_dir: The folder that gets ``best.safetensors``, ``last.safetensors``, ``log.csv`` and ``curve.png``.
         model: ``fmdnet`` is fine-tuned from the bundled weights. ``dncnn``, ``dncnn-direct`` (no
             residual), ``n2n`` and ``n2n-bn`` (batch norm) start from scratch.
         branch: Which part of fmdnet learns. ``"context"`` is for frames with neighbours, and learns from any movie or
@@ -119,12 +121,20 @@ def train(
         preset: ``"paper"`` is the FMD paper's recipe, of 400 epochs.
         learning_rate, batch, crop: In place of the preset's. The batch is that of all workers together.
         held_out: The FOV to validate on; by default 19, or else the last.
-        weights: To start from.
-        workers: How many of the cluster's train together.
+        weights: A file of weights to start from.
+        device: ``"cpu"`` or ``"cuda"``. By default, a GPU if there is one.
+        workers: How many of the cluster's workers train together.
         camera, origin: An sCMOS camera's maps, and where the frames lie on them. See `correct_camera`.
 
     Returns:
         The log: ``step``, ``seconds``, ``loss`` and validation ``psnr`` at each check.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> cells = fs.simulate("nuclei", fovs=2, captures=2, shape=(32, 32))
+        >>> log = fs.train(cells, "run", steps=1, batch=1)  # a real run takes minutes=10 or more
+        >>> int(log.step.max())  # now denoise(raw, "fmdnet", weights="run/best.safetensors")
+        1
     """
     client, on_gpu = None if current_worker() else current_client(), wants_gpu(device)
     given = {"minutes": minutes, "steps": steps, "learning_rate": learning_rate, "batch": batch, "crop": crop}

@@ -56,12 +56,17 @@ def calibrate_camera(dark: Any = None, flats: Any = None, *, images: Any = None,
         axes: A letter for each axis of an array that does not name them, such as ``"YXT"``.
 
     Returns:
-        ``offset``, ``variance`` and ``gain`` over ``(y, x)``, in counts. The coordinates ``hot``, ``noisy`` and
-        ``dead`` mark the defects, for you to look at: only the three maps affect a result.
+        A Dataset over ``(y, x)``: the ``offset`` in counts, the read noise's ``variance`` in counts squared, and the
+        ``gain``. The coordinates ``hot``, ``noisy`` and ``dead`` mark the defects, for you to look at: only the three
+        maps affect a result.
 
     Example:
-        >>> camera = calibrate_camera("darks.tif", "flats/")
-        >>> clean = denoise(movie, camera=camera)
+        >>> import fmdscale as fs
+        >>> sensor = fs.simulate_camera((32, 32), offset=100, read_noise=3)
+        >>> darks = fs.simulate("flat", photons=0, captures=200, shape=(32, 32), camera=sensor).raw
+        >>> camera = fs.calibrate_camera(darks)  # pass it on as denoise(movie, camera=camera)
+        >>> round(float(camera.offset.median())), round(float(camera.variance.median()) ** 0.5)
+        (100, 3)
     """
     if (dark is None) == (images is None) or (dark is None and flats is not None):
         raise InputError("Give dark frames, and flat fields if there are any. With no darks, give only images=.")

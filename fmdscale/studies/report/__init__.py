@@ -46,7 +46,7 @@ def report(
     camera: Camera | None = None,
     origin: Origin = None,
 ) -> pd.DataFrame:
-    """Write a page on the source's noise, drift, bleaching and clipping, with the stacks that need attention first.
+    """Write an HTML page on a source's noise, drift, bleaching and clipping, and on what denoising gained.
 
     Args:
         source: A path or URL, images, a Dataset, or several by group name.
@@ -60,6 +60,12 @@ def report(
     Returns:
         A row for each measured stack: the columns of `survey`, ``psnr_gain`` in dB, the averaged frames that a
         denoised one is ``worth``, its reasons for ``attention``, and the ``failure`` if it could not be read.
+
+    Example:
+        >>> import fmdscale as fs
+        >>> raw = fs.simulate("nuclei", captures=4, shape=(64, 64), bleaching=0.1).raw
+        >>> fs.report(raw, "report.html").attention.tolist()
+        ['The signal falls by 27% from first capture to last.']
     """
     page, place, result_origin = Location.of(target), _location(source), _location(denoised)
     _check_target(page)
