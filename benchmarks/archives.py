@@ -16,6 +16,7 @@ from fmdscale.io.lazy import lazy_images
 from fmdscale.lineage import Lineage, digest, mix
 from fmdscale.schema import FOV_DIMS, block_shape
 
+METHOD = ("--method", "bm3d")  # takes each frame alone, so the figures show the cost of storage and scheduling
 NOISE = (3.0, -11.0)  # of `simulate` with its defaults
 _LARGEST_SIDE, _MOST_CAPTURES = 512, 50  # beyond these, frames are tiled and captures repeat
 

@@ -22,7 +22,7 @@ from cyclopts import App, Parameter
 from distributed import Client
 
 import fmdscale as fs
-from benchmarks.archives import make_archive, run, start
+from benchmarks.archives import METHOD, make_archive, run, start
 from fmdscale.io.storage.location import Location, is_temporary
 from tests.services import Cluster, s3_server, wait_until
 
@@ -54,7 +54,7 @@ class Trial:
 
     def begin(self, *flags: object, shards: int = 0) -> Popen[str]:
         """Returns when the job has claimed its target, and written that many shards."""
-        process = start("denoise", self.source, self.target, *flags)
+        process = start("denoise", self.source, self.target, *METHOD, *flags)
         claim = Location.of(self.target) / ".fmdscale/job.json"
         wait_until(lambda: (claim.exists() and len(self.shards()) >= shards) or process.poll() is not None, "shards")
         return process
@@ -65,7 +65,7 @@ class Trial:
         return {name: info.modified for name, info in files.items() if not is_temporary(name)}
 
     def finish(self, fault: str, finished: dict[str, object]) -> None:
-        run("denoise", self.source, self.target)
+        run("denoise", self.source, self.target, *METHOD)
         now = self.shards()
         again = sum(now[name] != written for name, written in finished.items())
         same = fs.open_archive(self.target).compute().equals(self.clean)

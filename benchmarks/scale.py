@@ -1,4 +1,4 @@
-"""Throughput and memory at the size of real archives. Needs Linux.
+"""Throughput and memory at the size of real archives, with BM3D. Needs Linux.
 
     python -m benchmarks.scale archive --stacks 24 240
 
@@ -23,7 +23,7 @@ from dask.system import CPU_COUNT
 from distributed import Client
 
 import fmdscale as fs
-from benchmarks.archives import NOISE, Cost, make_archive, peak_memory, run, simulated
+from benchmarks.archives import METHOD, NOISE, Cost, make_archive, peak_memory, run, simulated
 from tests.services import Cluster
 
 app = App(help=__doc__, help_format="plaintext", default_parameter=Parameter(negative=(), consume_multiple=True))
@@ -43,8 +43,12 @@ def _seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+def _denoised(archive: Path) -> xr.DataArray:
+    return fs.denoise(fs.open_archive(archive).raw, "bm3d")
+
+
 def _denoise(archive: Path, *flags: object) -> Cost:
-    cost = run("denoise", archive, result := archive.with_name("result.zarr"), *flags)
+    cost = run("denoise", archive, result := archive.with_name("result.zarr"), *METHOD, *flags)
     shutil.rmtree(result)
     return cost
 
@@ -92,7 +96,7 @@ def _hand_written_rate(frames: int, side: int) -> float:
 
 @app.command
 def archive(stacks: tuple[int, ...] = (24, 240), captures: int = 50, side: int = 512, peer_frames: int = 4) -> None:
-    """`fmdscale denoise` with its defaults on all cores, against `apply_ufunc` around the bm3d package."""
+    """`fmdscale denoise --method bm3d` on all cores, against `apply_ufunc` around the bm3d package."""
     _warm_up()
     peer = _hand_written_rate(peer_frames, side) if peer_frames else np.nan
     print(f"hand-written pipeline, {peer_frames} frames on {CPU_COUNT} cores: {peer:.3g} frames/s")
@@ -115,7 +119,7 @@ def workers(stacks: int = 24, captures: int = 50, side: int = 512) -> None:
         source = make_archive(folder / "raw.zarr", stacks, captures, side)
         for count in (1, 2):
             with _cluster(count) as cluster, Client(cluster.address):
-                seconds[count] = _seconds(lambda: fs.save(fs.denoise(fs.open_archive(source).raw), folder / "a.zarr"))
+                seconds[count] = _seconds(lambda: fs.save(_denoised(source), folder / "a.zarr"))
                 peak = max(peak_memory(Path(f"/proc/{p.pid}/status").read_text()) for p in cluster.processes[1:])
             shutil.rmtree(folder / "a.zarr")
             print(f"{count} worker(s): {stacks * captures / seconds[count]:.1f} frames/s; peak {peak:.2f} GB each")
@@ -124,7 +128,7 @@ def workers(stacks: int = 24, captures: int = 50, side: int = 512) -> None:
 
 @app.command
 def movie(captures: int = 10_000, side: int = 512) -> None:
-    """Peak memory for one long stack, with the defaults."""
+    """Peak memory for one long stack."""
     cost = _denoise_new(1, captures, side)
     print(f"{captures}x{side}x{side}: {cost.seconds:.1f} s; peak {cost.gigabytes:.2f} GB for {CPU_COUNT} threads")
 
@@ -143,7 +147,7 @@ def many(stacks: tuple[int, ...] = (10_000, 100_000), side: int = 8, workers: in
     for count in stacks:
         with ExitStack() as stack:
             source = make_archive(stack.enter_context(_scratch()) / "raw.zarr", count, 2, side)
-            building = _seconds(lambda source=source: fs.denoise(fs.open_archive(source).raw))
+            building = _seconds(lambda source=source: _denoised(source))
             cluster = stack.enter_context(_cluster(workers)) if workers else None
             flags = ["--scheduler", cluster.address] if cluster else []
             cost = _denoise(source, *flags, *[_GIVEN_NOISE] * quick)

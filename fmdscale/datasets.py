@@ -74,6 +74,14 @@ def sources_of(labelled: xr.DataArray | xr.Dataset, sizes: Mapping[Any, int]) ->
     return np.asarray(source.set_dims(dict(sizes)))
 
 
+def source_paths(labelled: xr.DataArray | xr.Dataset, dims: Sequence[str], cells: Array) -> list[str]:
+    """The same for the stacks at these positions along ``dims``, at a cost that follows only their number."""
+    source = labelled.coords.variables.get("source")
+    if source is None or source.chunks is not None or not set(source.dims) <= set(dims):
+        return [""] * len(cells)
+    return list(map(str, rows_of(source, dims, cells)))
+
+
 def stored_dtype(images: xr.DataArray) -> np.dtype[Any]:
     dtype: np.dtype[Any] = np.dtype(images.encoding.get("stored_dtype", images.dtype))
     return dtype
@@ -111,7 +119,8 @@ def contents_table(groups: Mapping[str, xr.Dataset]) -> pd.DataFrame:
         at, captures = stack_list(counts)
         columns: dict[str, Any] = {"modality": 0, "sample": 0, "fov": 0, "pixel_size": np.nan}
         for name in columns.keys() & {*images.coords, *counts.dims}:
-            columns[name] = rows_of(images[name].variable, counts.dims, at).reshape(len(at), -1)[:, 0]
+            values = rows_of(images[name].variable, counts.dims, at)
+            columns[name] = values[:, *[0] * (values.ndim - 1)]
         stacks = pd.DataFrame(columns | {"captures": captures})
         cells = stacks.groupby(["modality", "sample"], sort=False).agg(
             fovs=("fov", "nunique"),

@@ -94,6 +94,10 @@ class Reader:
             return False
         return earlier_id in (own := id_when_shorter(position, earlier_length), masked_ids(np.uint64(own)))
 
+    def first_files(self) -> list[tuple[Any, str]]:
+        """The sample and the first file of every field of view of the source, also those outside the selection."""
+        return list(getattr(self.describe, "first_files", list)())
+
     def isel(self, positions: Mapping[str, Any]) -> "Reader":
         picked = {dim: at[positions[dim]] if dim in positions else at for dim, at in self.positions.items()}
         return replace(self, positions=picked)

@@ -14,6 +14,11 @@ def readable_bytes(count: float) -> str:
     return f"{count / 1000**power:.3g} {['B', 'kB', 'MB', 'GB', 'TB', 'PB'][power]}"
 
 
+def first_and_more(names: Sequence[object]) -> str:
+    """One name for a whole list: ``a.tif (and 2 more)``."""
+    return f"{names[0]} (and {len(names) - 1:,} more)" if len(names) > 1 else str(names[0])
+
+
 def failure_lines(failed: Mapping[str, str]) -> list[str]:
     return [cause if cause.startswith(stack) else f"{stack}: {cause}" for stack, cause in failed.items()]
 

@@ -43,4 +43,6 @@ def write_result(groups: Mapping[str, "xr.Dataset"], target: str, saving: Saving
 def fail_if_incomplete(outcome: "Outcome | None") -> None:
     """So that a script can tell from the exit status."""
     if outcome and outcome.failed:
-        raise StoreError(f"The target lacks the stacks that failed: {len(outcome.failed)}.")
+        raise StoreError(
+            f"The target lacks the stacks that failed: {len(outcome.failed)}. Any earlier version of them is kept."
+        )

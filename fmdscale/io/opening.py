@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import xarray as xr
 
 from fmdscale.errors import InputError, StoreError
-from fmdscale.io.archive.manifest import CLAIM, MANIFEST, Manifest, is_being_made, read_manifest
+from fmdscale.io.archive.manifest import CLAIM, MANIFEST, Manifest, is_being_made, read_manifest, refuse_stripped_store
 from fmdscale.io.archive.reader import open_store
 from fmdscale.io.arrays import with_our_names
 from fmdscale.io.sources.datasets import open_catalogue
@@ -58,6 +58,7 @@ def open_groups(
     """
     root = Location.of(source)
     if not is_store(root):
+        refuse_stripped_store(root)
         catalogue = discover(root, pattern, axes, dataset)
         for line in catalogue.skipped:
             logging.getLogger("fmdscale").warning(line)

@@ -15,9 +15,10 @@ from fmdscale.cluster.submission import Call, run_calls
 from fmdscale.cluster.units import Failure
 from fmdscale.errors import ClusterError, InputError, ShardError, StoreError
 from fmdscale.io.storage.location import Location
-from fmdscale.messages import failure_lines, list_briefly, plural, readable_bytes
+from fmdscale.messages import plural, readable_bytes
 from fmdscale.progress import Progress
 from fmdscale.saving.blocks import Block, Computed, Metadata, Stacks
+from fmdscale.saving.refusals import stacks_left_unchanged, unfinished
 
 _MOST_FAULTS_IN_A_ROW = 8
 
@@ -71,8 +72,16 @@ class Sink(Protocol):
     def assemble(self, run: "Run") -> None:
         """Join the blocks of the stacks that are whole, if the format needs that."""
 
+    def unreplaced(self) -> set[str]:
+        """The stored results that `commit` would delete, and that no stack which has succeeded takes the place of."""
+
     def commit(self, run: "Run") -> None:
         """Let the new data take the place of the old, flush it, and mark the target as finished."""
+
+
+def unreplaced(stored: Iterable[str], new: Sequence[tuple[str, bool]]) -> set[str]:
+    """For `Sink.unreplaced`: the stored names that are not among the new ones, or that one has which has failed."""
+    return set(stored) - ({name for name, _ in new} - {name for name, has_failed in new if has_failed})
 
 
 class _TargetError(StoreError):
@@ -205,21 +214,13 @@ def _fail_gaps(run: Run) -> None:
             run.fail([next(stacks.blocks(int(row)))], Failure(InputError(cause)))
 
 
-def unfinished(run: Run, target: Location, can_skip: bool = True) -> StoreError:
-    remedy = ", or finish without (--skip-failed)" if can_skip else ""
-    causes = list_briefly(failure_lines(run.outcome.failed))
-    return StoreError(
-        f"{causes}\nThe run is unfinished, and {target} has lost nothing. Mend that and run again{remedy}."
-    )
-
-
-def _refuse_changes(run: Run, target: Location) -> StoreError:
-    return StoreError(
-        f"{list_briefly(failure_lines(run.at_stake))}\n"
-        f"{target} keeps what it held for {'this' if len(run.at_stake) == 1 else 'these'}, and has any new stacks. "
-        "To keep both versions, choose another target. --replace writes the new version, and deletes the stored one; "
-        "--overwrite deletes all that is stored."
-    )
+def _require_success(sink: Sink, run: Run) -> None:
+    """Raise if stacks have failed, unless the user skips those, others are left, and no earlier result goes."""
+    if run.outcome.failed:
+        unreplaced = sink.unreplaced()
+        can_skip = not unreplaced and not all(stacks.failed.all() for stacks in run.variables)
+        if not (run.skip_failed and can_skip):
+            raise unfinished(sink.target, run.outcome.failed, can_skip, unreplaced)
 
 
 def run_job(sink: Sink, skip_failed: bool = False) -> Outcome:
@@ -232,14 +233,13 @@ def run_job(sink: Sink, skip_failed: bool = False) -> Outcome:
     run.write(sink.writes(), sink.count_pending())
     _fail_gaps(run)
     sink.assemble(run)
-    outcome = run.outcome
-    if outcome.failed and not skip_failed:
-        raise unfinished(run, sink.target)
+    _require_success(sink, run)
     sink.commit(run)
+    outcome = run.outcome
     for stacks in (stacks for stacks in sink.variables if stacks.is_rounded):
         outcome.clipped += int(stacks.results[f"{stacks.name}_clipped"][1][~stacks.failed].sum())
     if run.at_stake:
-        raise _refuse_changes(run, sink.target)
+        raise stacks_left_unchanged(sink.target, run.at_stake)
     return outcome
 
 

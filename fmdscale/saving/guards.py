@@ -18,6 +18,7 @@ from fmdscale.cluster.dask_internals import layers_of
 from fmdscale.errors import StoreError
 from fmdscale.io.storage.location import Location, is_zarr_store
 from fmdscale.lineage import digest, hex_digest, lineage_of
+from fmdscale.messages import first_and_more
 from fmdscale.schema import image_names
 
 COPY = "copy"
@@ -83,10 +84,9 @@ def _inputs_of(datasets: Iterable[xr.Dataset]) -> Iterable[Any]:
 def require_whole_source(datasets: Iterable[xr.Dataset], target: Location) -> None:
     """Call before a run deletes stored data, which may be all that is left of a file that cannot be read now."""
     if files := sorted({file for thing in _inputs_of(datasets) for file in getattr(thing, "unreadable", ())}):
-        more = f" (like {len(files) - 1:,} more)" if len(files) > 1 else ""
         raise StoreError(
-            f"{files[0]}{more} is not whole, and this run would delete data in {target} that may have come from it. "
-            "Nothing has changed. Run again when the file is whole, or choose another target. "
+            f"{first_and_more(files)} is not whole, and this run would delete data in {target} that may have come "
+            "from it. Nothing has changed. Run again when the file is whole, or choose another target. "
             "To go on without the file, and lose what is stored of it, move it out of the source."
         )
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from fmdscale.cluster.submission import Call, run_calls
 from fmdscale.cluster.units import Failure
 from fmdscale.errors import FmdscaleError, InputError, ShardError
-from fmdscale.io.archive.manifest import DAMAGE_LIST
+from fmdscale.io.archive.manifest import DAMAGE_LIST, refuse_stripped_store
 from fmdscale.io.archive.shard import Shard
 from fmdscale.io.opening import finished_manifest, is_store
 from fmdscale.io.storage.location import Location, Source
@@ -52,7 +52,9 @@ def verify(store: Source) -> list[Damage]:
     """
     root = Location.of(store)
     if not is_store(root):
-        raise InputError(f"{root} {'is not an fmdscale store' if root.exists() else 'does not exist'}.")
+        refuse_stripped_store(root)
+        problem = "is not an fmdscale store, and only those .zarr folders have shards to verify"
+        raise InputError(f"{root} {problem if root.exists() else 'does not exist'}.")
     manifest = finished_manifest(root)
     progress = Progress("Verifying shards", sum(1 for images in manifest.images for _ in images.blocks()))
     damage = [Damage("no stack", name, "stray") for name in manifest.strays(root.files() if root.can_list else ())]

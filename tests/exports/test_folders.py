@@ -69,6 +69,26 @@ def test_the_series_of_one_file_get_a_file_each(tmp_path):
     assert visible_files(tmp_path / "out") == ["wells_fov1.tif", "wells_fov2.tif"]
 
 
+@pytest.mark.parametrize("through_archive", [False, True])
+def test_a_selection_gets_the_names_that_it_has_in_the_whole(tmp_path, cli, through_archive):
+    source = tmp_path / "in"
+    for name, height in {"twin.tif": 4, "case.tif": 4, "CASE.tif": 5}.items():
+        write_movie(source / name, pixels(2, height, 6))
+    iio.imwrite(source / "twin.png", pixels(4, 6, dtype="uint8"))
+    with tifffile.TiffWriter(source / "series.ome.tif") as tiff:
+        for height in (4, 4, 7):  # the last is in another group
+            tiff.write(pixels(2, height, 6), photometric="minisblack", metadata={"axes": "TYX"})
+    if through_archive:
+        fs.ingest(source, source := tmp_path / "in.zarr")
+    assert cli("export", source, tmp_path / "whole").error is None
+    count = len(whole := visible_files(tmp_path / "whole"))
+    assert count == len(list((tmp_path / "in").iterdir())) + 2
+    for fov in range(1, count + 1):
+        assert cli("export", source, tmp_path / "parts", "--select", f"fov={fov}").error is None
+    assert visible_files(tmp_path / "parts") == whole
+    assert "wrote 0 blocks" in cli("export", source, tmp_path / "parts").err
+
+
 LABELS = st.sampled_from(
     ["../x", "..", "/etc/x", "_", "a/b", "a_b", "A_B", "<b>", "", ".fmdscale-export", "OME", "é" * 300]
 )

@@ -44,6 +44,7 @@ def test_a_folder_with_half_a_stack_says_so_until_that_is_finished_or_skipped(tm
 
 def test_a_worker_that_cannot_see_the_target_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(single_file.SingleFile, "claim", lambda *_: True)  # as if the client's disk were another
+    monkeypatch.setattr("fmdscale.saving.files.sink.current_worker", object)
     with pytest.raises(fs.ClusterError, match="shared disk"):
         fs.save(pixels(5, 6), tmp_path / "out.tif")
 

@@ -107,6 +107,30 @@ def test_a_replacement_that_fails_halfway_keeps_the_good_copy(target, source, mo
     assert target.stacks() == sorted((movies | {"ctrl.tif": new}).values())
 
 
+@pytest.mark.parametrize("also", ["", "touched", "renamed"])
+def test_an_overwrite_that_skips_a_failed_stack_does_not_delete_its_result(target, source, movies, also):
+    target.run(source)
+    before = target.pixel_files()
+    flip_bit(file := source / "ctrl.tif", LONG_AGO + 9 if also == "touched" else None)
+    file = file.rename(source / "control.tif") if also == "renamed" else file
+    for options in ({}, {"skip_failed": True}):
+        with pytest.raises(fs.StoreError, match=r"--skip-failed does not finish.*ctrl\.tif.*another target"):
+            target.run(source, overwrite=True, **options)
+        assert target.pixel_files() == before
+    flip_bit(file)
+    assert target.run(source, overwrite=True).kept >= len(movies)
+    assert target.stacks() == sorted(movies.values())
+
+
+@pytest.mark.kinds(*(kind for kind in KINDS if kind != "tiff"))
+def test_an_overwrite_may_skip_a_stack_that_the_target_never_held(target, source, movies):
+    flip_bit(source / "ctrl.tif")
+    target.run(source, skip_failed=True)
+    new = record(source / "drug.tif", (6, 7), LONG_AGO + 9)
+    assert len(target.run(source, overwrite=True, skip_failed=True).failed) == 1
+    assert target.stacks() == [new]
+
+
 @pytest.mark.parametrize("option", ["overwrite", "replace"])
 def test_a_half_copied_file_stops_a_run_that_would_delete_its_result(target, source, option, cli, monkeypatch):
     monkeypatch.setattr(target, "source_in", lambda folder: folder)

@@ -23,6 +23,7 @@ from tests.guarantees.targets import KINDS, Target
 
 # Movies with and without a number in their names, and single frames, which together are one stack.
 NAMES = ["wt/ctrl.tif", "wt/drug.tif", "wt/cell1.tif", "wt/cell2.tif", "ko/cell1.tif", "ko/t1.tif", "ko/t2.tif"]
+OPTIONS = [(*way, *skip) for way in ((), ("overwrite",), ("replace",)) for skip in ((), ("skip_failed",))]
 names, picks = st.sampled_from(NAMES), st.integers(0, 11)
 
 
@@ -83,17 +84,19 @@ class Lab(RuleBasedStateMachine):
 
     def may_go(self, option):
         """The frames that a run may take out of the target."""
-        if option == "overwrite":
-            return self.held | self.needed
         files = self.given_files()
         remakeable = {frame for file in files.values() for frame in file.frames[: -1 if file.is_damaged else None]}
         intact = {*map(stack_of, files)} - {stack_of(name) for name, file in files.items() if file.is_damaged}
-        return remakeable.union(*(self.source.history[stack] for stack in intact if option == "replace"))
+        if "overwrite" in option:  # all but the frames that the target holds under the name of a stack that fails
+            history = self.source.history
+            at_risk = set().union(*(history[stack] for stack in {*map(stack_of, files)} - intact))
+            return (self.held | self.needed) - at_risk.difference(remakeable, *(history[stack] for stack in intact))
+        return remakeable.union(*(self.source.history[stack] for stack in intact if "replace" in option))
 
     def must_finish(self, option):
         if not (files := self.given_files()) or any(file.is_damaged for file in files.values()):
             return False
-        return option == "overwrite" or self.is_current or (self.is_routine and self.target.details.grows)
+        return "overwrite" in option or self.is_current or (self.is_routine and self.target.details.grows)
 
     def assert_holds_the_source(self, stacks):
         for name, file in self.given_files().items():
@@ -111,11 +114,11 @@ class Lab(RuleBasedStateMachine):
 
     # Running the job
 
-    def run(self, option=None, changes=math.inf):
+    def run(self, option=(), changes=math.inf):
         sources, outcome = files_in(self.root / "sources"), None
         with self.target.place.killed_after(changes) as lifetime:
             try:
-                outcome = self.target.run(self.source.path, **{option: True} if option else {})
+                outcome = self.target.run(self.source.path, **dict.fromkeys(option, True))
             except fs.FmdscaleError:
                 if self.must_finish(option):
                     raise
@@ -123,7 +126,8 @@ class Lab(RuleBasedStateMachine):
 
         files = self.target.place.files()
         gone = [name for name, content in self.users_files.items() if files.get(name) != content]
-        is_forced = option in ("overwrite", "replace") or self.released
+        deletes = "overwrite" in option or "replace" in option
+        is_forced = deletes or self.released
         assert not gone or (is_forced and {*gone} <= {*self.edited_files()}), f"the user's {gone} went"
         self.users_files = {name: self.users_files[name] for name in self.users_files.keys() - gone}
 
@@ -131,9 +135,9 @@ class Lab(RuleBasedStateMachine):
             self.last_read = files, self.target.named_stacks(skipped=self.users_files)
         stacks = self.last_read[1]
         is_finished = outcome is not None and not outcome.failed
-        may_go = self.may_go(option if outcome or lifetime.was_killed else None) | self.released
+        may_go = self.may_go(option if outcome or lifetime.was_killed else ()) | self.released
         self.needed, self.held = (self.needed | self.held) - may_go, set().union(*stacks.values())
-        if lifetime.was_killed and option in ("overwrite", "replace"):
+        if lifetime.was_killed and deletes:
             self.released = may_go  # the next run may finish this one's commit, and until then the target may not open
         if is_finished or not self.released:
             assert self.needed <= self.held, f"frames {self.needed - self.held} are lost"
@@ -143,7 +147,7 @@ class Lab(RuleBasedStateMachine):
             assert not (self.is_routine and self.is_marked_unfinished())
             assert outcome.written == 0 or is_forced or not self.is_current, "finished work was redone"
             self.is_current = not any(file.is_damaged for file in self.given_files().values())
-            self.is_routine = self.is_current and not self.edited_files() and (self.is_routine or option == "overwrite")
+            self.is_routine = self.is_current and not self.edited_files() and (self.is_routine or "overwrite" in option)
         elif option:
             self.is_routine = self.is_current = False
 
@@ -160,7 +164,7 @@ class Lab(RuleBasedStateMachine):
             self.record(name, 2, None)
         self.changed(True, then)
 
-    @rule(option=st.sampled_from([None, "overwrite", "replace", "skip_failed"]), changes=st.just(math.inf) | picks)
+    @rule(option=st.sampled_from(OPTIONS), changes=st.just(math.inf) | picks)
     def run_the_job(self, option, changes):
         self.run(option, changes)
 
@@ -204,6 +208,12 @@ class Lab(RuleBasedStateMachine):
         flip_bit(self.source.path / name, None if keeps_time else next(self.source.clock))
         self.source.note(name, file._replace(is_damaged=not file.is_damaged))
         self.changed(False, then)
+
+    @has_files
+    @rule(index=picks, option=st.sampled_from(OPTIONS[2:]))
+    def damage_or_mend_and_force_a_run(self, index, option):
+        self.damage_or_mend(index, keeps_time=index % 2, then=None)
+        self.run(option)
 
     @has_files
     @rule(then=then)

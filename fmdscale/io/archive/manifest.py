@@ -20,6 +20,7 @@ from fmdscale.lineage import Lineage, digest
 from fmdscale.schema import SERIES_DIMS, stack_dims, stack_namer
 
 FORMAT_VERSION = 2  # the newest. A store without sparse tables is written as version 1
+ROOT_DOCUMENT = "zarr.json"
 OWN_FOLDER = ".fmdscale"
 MANIFEST = f"{OWN_FOLDER}/manifest.zip"
 CLAIM = f"{OWN_FOLDER}/job.json"
@@ -233,6 +234,17 @@ def read_manifest(root: Location) -> Manifest | None:
     """None if no job has finished here."""
     data = (root / MANIFEST).read_if_present()
     return None if data is None else decode_manifest(data, root)
+
+
+def refuse_stripped_store(root: Location) -> None:
+    """For a place without a claim: raise if it is a store of ours that has lost its hidden files, as in a copy."""
+    name, document = root.name.lower(), root / ROOT_DOCUMENT
+    may_be_ours = name.endswith(".zarr") and not name.endswith(".ome.zarr") and not root.is_file()
+    if may_be_ours and document.is_visible() and re.search(rb'"fmdscale":\s*{\s*"format"', document.read()):
+        raise StoreError(
+            f"{root} was written by fmdscale, but lacks {CLAIM}, as after a copy that left out hidden files. "
+            f"Restore the whole folder {OWN_FOLDER}. Failing that, xarray.open_zarr still reads the pixels."
+        )
 
 
 def is_being_made(root: Location) -> bool:

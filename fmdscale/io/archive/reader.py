@@ -1,6 +1,6 @@
 """A finished store as lazy datasets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fmdscale.io.archive.manifest import Group, Manifest, StoredImages
+from fmdscale.grids import cells_of, rows_of
+from fmdscale.io.archive.manifest import Group, Manifest, StoredImages, read_manifest
 from fmdscale.io.archive.shard import Shard
 from fmdscale.io.lazy import Loader, Region, lazy_images, masked_dtype
 from fmdscale.io.storage.location import Location
@@ -37,6 +38,15 @@ class _ShardFinder:
         for axis, positions in enumerate(self.positions):
             places[:, axis] = np.asarray(positions)[stacks[:, axis]]
         return images.permanent_ids(places), images.revisions(places)
+
+    def first_files(self) -> Iterator[tuple[Any, str]]:
+        """The sample and the first file of each field of view, in every group of the store."""
+        manifest = read_manifest(self.root)
+        for tables in (group.tables for group in manifest.groups.values()) if manifest else ():
+            if (files := tables.variables.get("files")) is not None and "sample" in files.dims:
+                cells = cells_of(files, files.dims)
+                samples, listed = (rows_of(table, files.dims, cells) for table in (tables["sample"].variable, files))
+                yield from zip(samples.tolist(), (str(own).partition("\n")[0] for own in listed), strict=True)
 
     def __call__(self, stack: tuple[int, ...], region: Region) -> Loader:
         stored = tuple(int(positions[at]) for positions, at in zip(self.positions, stack, strict=True))

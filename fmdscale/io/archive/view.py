@@ -11,11 +11,9 @@ import xarray as xr
 from fmdscale import __version__
 from fmdscale.grids import Array, cells_of, fill_value, is_sparse, plain_value
 from fmdscale.io.archive.chunks import zarr_codecs
-from fmdscale.io.archive.manifest import Group, Manifest
+from fmdscale.io.archive.manifest import ROOT_DOCUMENT, Group, Manifest
 from fmdscale.io.storage.location import Location
 from fmdscale.schema import FRAME_DIMS
-
-ROOT_DOCUMENT = "zarr.json"
 
 _LARGEST_SPARSE_TABLE = 2**24  # values. Zarr has no sparse arrays, so larger ones are only in the manifest
 

@@ -72,13 +72,18 @@ def _groups(views: Sequence[View]) -> dict[str, list[View]]:
 
 
 class _StackFinder:
-    def __init__(self, stacks: dict[Cell, Stack], views: dict[Cell, View], unreadable: Sequence[str]) -> None:
-        self.unreadable = unreadable
+    def __init__(self, stacks: dict[Cell, Stack], views: dict[Cell, View], catalogue: Catalogue) -> None:
+        self.unreadable, self.all_views = catalogue.unreadable, catalogue.views
         self.stacks, self.names = stacks, {cell: [v.source, v.variable, v.level] for cell, v in views.items()}
 
     def id_when_shorter(self, stack: Cell, captures: int | None) -> int:
         """The id that the stack had when it consisted of the files of its first captures."""
         return digest([*self.names[stack], self.stacks[stack].identity(captures)])
+
+    def first_files(self) -> list[tuple[str, str]]:
+        """The sample and the first file of each field of view, in every group of the source."""
+        views = {view.key: view for view in self.all_views if view.variable == "raw"}.values()
+        return [(view.sample, _facts(view)["files"].partition("\n")[0]) for view in views]
 
     @property
     def reads_from(self) -> list[Location]:
@@ -101,7 +106,7 @@ def _variable(
         for channel, stack in view.stacks.items():
             at = (*cell, *level, *([labels["channel"].index(channel)] if channel else []))
             stacks[at], views[at] = stack, view
-    finder = _StackFinder(stacks, views, catalogue.unreadable)
+    finder = _StackFinder(stacks, views, catalogue)
     lengths = np.array([stack.captures for stack in stacks.values()], np.int64)
     columns = np.array([finder.id_when_shorter(cell, None) for cell in stacks], np.uint64), lengths
     ids, captures = (on_grid(sizes, dims, np.array(list(stacks)), column) for column in columns)

@@ -112,13 +112,18 @@ class LocalPath(Location):
         return found
 
     def require_writable(self) -> None:
-        pass
+        if not self.exists():
+            above = next((path for path in Path(self.url).parents if path.exists()), None)
+            if above is not None and not above.is_dir():
+                raise StorageError(f"{self} cannot be made, since {above} is a file. Choose another target.")
 
     def make_folder(self) -> None:
         try:
             self.attempt(lambda: os.makedirs(self.url, exist_ok=True))
         except FileExistsError:
             raise StorageError(f"{self}: a file is where this folder must be. Move it away.") from None
+        except FileNotFoundError:
+            raise StorageError(f"{self} cannot be made: its drive is missing, or takes no new folders.") from None
 
     def write(self, parts: Iterable[bytes], exclusive: bool = False, durable: bool = False) -> None:
         self.attempt(lambda: self._write(parts, exclusive, durable))

@@ -6,9 +6,10 @@ import uuid
 from typing import NamedTuple
 
 from fmdscale.errors import StoreError
-from fmdscale.io.archive.manifest import CLAIM, FENCING_TOKEN, OWN_FOLDER
+from fmdscale.io.archive.manifest import CLAIM, FENCING_TOKEN, OWN_FOLDER, refuse_stripped_store
 from fmdscale.io.sources.listing import is_system_file
 from fmdscale.io.storage.location import Location
+from fmdscale.saving.refusals import another_job, not_ours, taken_over
 
 
 class Claim(NamedTuple):
@@ -27,8 +28,8 @@ def check_token(root: Location, token: bytes) -> None:
     A later run with another layout replaces it, so this run stops instead of writing shards in the wrong places.
     It is no lock, so a killed run blocks nothing.
     """
-    if (root / FENCING_TOKEN).read_if_present() != token:
-        raise StoreError(f"Another run has taken over {root}. Let that one end first.")
+    if (found := (root / FENCING_TOKEN).read_if_present()) != token:
+        raise taken_over(root, is_gone=found is None)
 
 
 def read_claim(target: Location) -> Claim | None:
@@ -53,14 +54,10 @@ def find_claim(target: Location, job: str, overwrite: bool) -> Claim | None:
     is_taken = is_file or any(name != OWN_FOLDER and not is_system_file(name) for name in target.entries())
     claim = None if is_file else read_claim(target)
     if claim is None and is_taken and (is_file or target.is_local or _holds_foreign_objects(target)):
-        raise StoreError(
-            f"{target} exists and is not an fmdscale store, so it is never overwritten. Choose another target."
-        )
+        refuse_stripped_store(target)
+        raise not_ours(target, "exists and is not an fmdscale store")
     if claim and claim.job != job and not overwrite:
-        raise StoreError(
-            f"{target} holds the result of another job: its source, settings or fmdscale version differ. "
-            "Choose another target, or overwrite it (--overwrite), which deletes that result."
-        )
+        raise another_job(target)
     return claim
 
 

@@ -10,25 +10,24 @@ import pandas as pd
 import xarray as xr
 
 from fmdscale import __version__
-from fmdscale.errors import StoreError
+from fmdscale.datasets import source_paths
 from fmdscale.grids import Array, grown, is_among, on_grid, rows_of
 from fmdscale.io.archive.manifest import Group, StoredImages
 from fmdscale.lineage import Lineage, digest, lineage_of, mix
 from fmdscale.saving.archive.matching import PROVENANCE, Comparer, match_fovs, provenance_of
 from fmdscale.saving.archive.storable import storable_attrs
 from fmdscale.saving.blocks import Stacks
+from fmdscale.saving.refusals import needs_overwrite
 from fmdscale.schema import FOV_DIMS, block_shape, stack_dims, stored_order
-
-
-def misfit(what: str) -> StoreError:
-    return StoreError(f"{what} Choose another target, or overwrite it (--overwrite), which deletes all that it holds.")
 
 
 def _check_fit(stacks: Stacks, old: StoredImages) -> None:
     images = stacks.labelled
     same_frames = all(old.sizes.get(dim) == images.sizes.get(dim) for dim in ("z", "y", "x"))
     if not same_frames or (tuple(old.sizes), old.dtype.name) != (stored_order(images.dims), stacks.dtype.name):
-        raise misfit(f"The store's {stacks.name} is {old.dtype} {old.sizes}, not {stacks.dtype} {dict(images.sizes)}.")
+        raise needs_overwrite(
+            f"The store's {stacks.name} is {old.dtype} {old.sizes}, not {stacks.dtype} {dict(images.sizes)}."
+        )
 
 
 def _on_store_grid(old: StoredImages, sizes: dict[Hashable, int]) -> StoredImages:
@@ -92,10 +91,8 @@ class Placement:
 
     def _difference(self, row: int) -> str:
         stacks = self.stacks
-        source = stacks.labelled.coords.variables.get("source")
-        is_named = source is not None and source.chunks is None and set(source.dims) <= set(stacks.dims)
-        name = f" {rows_of(source, stacks.dims, stacks.cells[[row]])[0]}" if is_named and source is not None else ""
-        return f"its source{name} no longer gives the pixels that are stored."
+        (path,) = source_paths(stacks.labelled, stacks.dims, stacks.cells[[row]])
+        return f"its source{path and ' '}{path} no longer gives the pixels that are stored."
 
     @property
     def rows(self) -> Array:
@@ -156,7 +153,7 @@ class Layout:
             self.sizes.update(images.sizes.items())
         for dim in self.stack_dims:
             if dim in self.sizes and (dim in dataset.indexes) != (dim in old.tables.indexes):
-                raise misfit(f"Only one of the store and the result has labels along {dim}.")
+                raise needs_overwrite(f"Only one of the store and the result has labels along {dim}.")
         for stacks in (stacks for stacks in variables if stacks.name in old.images):
             _check_fit(stacks, old.images[stacks.name])
             stacks.cut(old.images[stacks.name].block)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fmdscale.datasets import free_numbers
+from fmdscale.datasets import free_numbers, source_paths
 from fmdscale.errors import FmdscaleError, ShardError
 from fmdscale.grids import Array, cells_of, grown, rows_of
 from fmdscale.io.archive.manifest import Group, StoredImages
@@ -24,7 +24,7 @@ from fmdscale.kernels.threads import parallel_map
 from fmdscale.lineage import Loader, digest
 from fmdscale.saving.blocks import Computed, Stacks, checksum
 from fmdscale.saving.engine import Run, Write
-from fmdscale.schema import FOV_DIMS
+from fmdscale.schema import FOV_DIMS, describe_stack
 
 # What a store records of each stack, beside its id and length. 0 stands for unknown.
 PROVENANCE = (
@@ -106,6 +106,18 @@ def fov_table(tables: xr.Dataset) -> dict[Cell, tuple[Labels, str, str]]:
     texts = [tables.variables.get(name, xr.Variable((), "")) for name in ("source", "files")]
     columns = zip(labels, *(rows_of(text, FOV_DIMS, cells).tolist() for text in texts), strict=True)
     return dict(zip(map(tuple, cells.tolist()), columns, strict=True))
+
+
+def stack_subjects(labelled: xr.DataArray | xr.Dataset, dims: Sequence[str], cells: Array) -> list[str]:
+    """What each of these stacks is a picture of: its labels, with its source's path for the FOV number if known."""
+    subjects = []
+    for cell, path in zip(cells.tolist(), source_paths(labelled, dims, cells), strict=True):
+        labels = {
+            dim: labelled.indexes[dim][at] if dim in labelled.indexes else at
+            for dim, at in zip(dims, cell, strict=True)
+        }
+        subjects.append(describe_stack(labels | {"fov": path} if path else labels))
+    return subjects
 
 
 def _names(files: Any) -> tuple[str, ...]:

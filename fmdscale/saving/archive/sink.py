@@ -23,6 +23,7 @@ from fmdscale.io.archive.manifest import (
     FENCING_TOKEN,
     MANIFEST,
     OWN_FOLDER,
+    ROOT_DOCUMENT,
     STAGING,
     Group,
     Manifest,
@@ -30,17 +31,17 @@ from fmdscale.io.archive.manifest import (
     encode_manifest,
 )
 from fmdscale.io.archive.shard import EDITED, Shard
-from fmdscale.io.archive.view import ROOT_DOCUMENT, write_view
+from fmdscale.io.archive.view import write_view
 from fmdscale.io.storage.location import Location, is_temporary
 from fmdscale.messages import plural
 from fmdscale.progress import Progress, note
 from fmdscale.saving.archive.claims import check_token, claim_empty, find_claim, new_claim, read_claim
 from fmdscale.saving.archive.layout import Layout, Placement
-from fmdscale.saving.archive.matching import Comparer
+from fmdscale.saving.archive.matching import Comparer, stack_subjects
 from fmdscale.saving.archive.storable import check_storable
 from fmdscale.saving.archive.tables import check_tables, finish_group
 from fmdscale.saving.blocks import Block, Computed, Metadata, checksum, stacks_of
-from fmdscale.saving.engine import Run, Write, unfinished
+from fmdscale.saving.engine import Run, Write, unreplaced
 from fmdscale.saving.guards import COPY, job_of, require_whole_source
 from fmdscale.schema import image_names
 
@@ -251,6 +252,20 @@ class ArchiveSink:
     def assemble(self, run: Run) -> None:
         """Shards need no joining."""
 
+    def unreplaced(self) -> set[str]:
+        if not self.clears or (self.seen is None and self.found and self.found.unfinished):
+            return set()
+        try:
+            groups = decode_manifest(self.seen or b"", self.target).groups.values()
+        except StoreError:
+            return {"shards that no manifest lists"}
+        stored, new = list[str](), list[tuple[str, bool]]()
+        for tables, images in ((group.tables, images) for group in groups for images in group.images.values()):
+            stored += stack_subjects(tables, images.dims, images.lineage.cells)
+        for stacks in self.variables:
+            new += zip(stack_subjects(stacks.labelled, stacks.dims, stacks.cells), stacks.failed.tolist(), strict=True)
+        return unreplaced(stored, new)
+
     def _keys(self, only_staged: bool) -> set[str]:
         return {
             own.planned.key(own.places[row].tolist(), block.starts)
@@ -262,8 +277,6 @@ class ArchiveSink:
 
     def commit(self, run: Run) -> None:
         root, staging = self.target, self.target / STAGING
-        if self.clears and run.outcome.failed and not any(len(own.rows) for own in self.placements.values()):
-            raise unfinished(run, root, can_skip=False)
         groups = {name: finish_group(layout) for name, layout in self.layouts.items()}
         run.outcome.tables = {name: group.tables for name, group in groups.items()}
         claim = new_claim(self.job) if self.clears else self.claimed._replace(unfinished=False)

@@ -13,8 +13,9 @@ import xarray as xr
 from fmdscale.grids import Array, blank, cells_of, grown, is_among, on_grid, project, rows_of, unique_cells
 from fmdscale.io.archive.manifest import Group
 from fmdscale.lineage import lineage_of
-from fmdscale.saving.archive.layout import Layout, Placement, misfit
+from fmdscale.saving.archive.layout import Layout, Placement
 from fmdscale.saving.archive.storable import storable_attrs
+from fmdscale.saving.refusals import needs_overwrite
 from fmdscale.schema import image_names
 
 
@@ -62,7 +63,7 @@ def _check_shared(layout: Layout, name: str, new: xr.Variable, old: xr.Variable,
     now, before = rows_of(new, dims, cells[is_shared]), rows_of(old, dims, places[is_shared])
     now, before = now[_common(now, before)], before[_common(now, before)]
     if ((now != before) & ~(pd.isna(now) & pd.isna(before))).any():
-        raise misfit(f"The store's {name} would change, but also describes stacks that this run leaves out.")
+        raise needs_overwrite(f"The store's {name} would change, but also describes stacks that this run leaves out.")
 
 
 def _pools(layout: Layout) -> dict[str, tuple[Placement, xr.Variable]]:
@@ -82,7 +83,7 @@ def check_tables(layout: Layout) -> None:
         if (old := layout.old.tables.variables.get(name)) is None:
             continue
         if (old.dims, old.dtype) != (table.dims, dtype := blank((), table.dtype).dtype):
-            raise misfit(f"The store's {name} is {old.dtype} {old.dims}, not {dtype} {table.dims}.")
+            raise needs_overwrite(f"The store's {name} is {old.dtype} {old.dims}, not {dtype} {table.dims}.")
         if table.chunks is None:
             _check_shared(layout, name, table, old, _owners(layout, _own_dims(layout, table)))
     for name, (owner, ids) in _pools(layout).items():

@@ -14,15 +14,16 @@ from fmdscale.errors import InputError, StoreError
 from fmdscale.io.sources.listing import EXPORT_WORK, UNFINISHED, is_system_file
 from fmdscale.io.storage.location import is_temporary, temporary_name
 from fmdscale.lineage import hex_digest
-from fmdscale.messages import plural
-from fmdscale.saving.engine import Run
+from fmdscale.messages import first_and_more
+from fmdscale.saving.engine import Run, unreplaced
 from fmdscale.saving.files.fields import Field
 from fmdscale.saving.files.ledger import LEDGER, Entry, Ledger, Listing, read_ledger, require_inside
 from fmdscale.saving.files.names import clashing, folded
 from fmdscale.saving.files.plan import Output, Site
 from fmdscale.saving.files.receipts import Receipt
-from fmdscale.saving.files.sink import FilesSink, checksums, not_ours, taken
+from fmdscale.saving.files.sink import FilesSink, checksums
 from fmdscale.saving.guards import require_whole_source
+from fmdscale.saving.refusals import another_job, not_ours, taken_over
 
 _STAGING, _MOVES = "next", "moves.json"
 _WARNING = b"fmdscale has not finished this folder, so files are missing. Run the same command again: it resumes.\n"
@@ -59,6 +60,11 @@ def _supersedes(output: Output, entry: Entry) -> bool:
     return all(field.stacks.supersedes(row, *source) for row, source in zip(field.rows, entry.sources, strict=True))
 
 
+def _in_any_group(subject: str) -> str:
+    """A subject without its group, which changes with the size or pixel type of the source's frames."""
+    return subject.partition(", ")[2] or subject
+
+
 def _files_in(receipts: Receipts, *states: str) -> list[str]:
     return [path for receipt in receipts.values() for path, state in receipt.states.items() if state in states]
 
@@ -74,6 +80,10 @@ class Folder(FilesSink):
     def job_for(self, former: Ledger | None) -> str:
         jobs = sorted({field.image.record["job"] for field in self.fields})
         return hex_digest([jobs, self.kind, str(self.dtype)])
+
+    def other_job_error(self, former: Ledger) -> StoreError:
+        """The refusal of a folder whose job id is not this run's."""
+        return another_job(self.target)
 
     def index_paths(self) -> list[str]:
         return []
@@ -98,7 +108,10 @@ class Folder(FilesSink):
         root, work = self.site
         if root.is_file() or not (content := (work / _MOVES).read_if_present()):
             return
-        moves, staged = json.loads(content), self.staging.root.files()
+        try:
+            moves, staged = json.loads(content), self.staging.root.files()
+        except ValueError:
+            raise StoreError(f"{work / _MOVES} is corrupt. Restore it, or choose another target.") from None
         require_inside([*moves["remove"], *moves["move"]], work / _MOVES)
         (root / UNFINISHED).write([_WARNING], durable=True)
         if moves["remove"]:
@@ -122,10 +135,13 @@ class Folder(FilesSink):
         if former is None and (
             root.is_file() or any(name != EXPORT_WORK and not is_system_file(name) for name in root.entries())
         ):
-            raise not_ours(root)
+            hint = (
+                f"holds files, but not the hidden list ({EXPORT_WORK}/{LEDGER}) that would show them to be fmdscale's"
+            )
+            raise not_ours(root, "is a file, not a folder" if root.is_file() else hint)
         self.job, stored = self.job_for(former), former.entries if former else {}
         if former and former.job != self.job and not self.overwrite:
-            raise taken(root, "holds the result of another job")
+            raise self.other_job_error(former)
         outputs = self.outputs_of(self.fields if self.overwrite else _numbered(self.fields, [*stored.values()]))
         for output, clash in zip(outputs, clashing([output.paths for output in outputs]), strict=True):
             if clash:
@@ -151,11 +167,13 @@ class Folder(FilesSink):
                 self._stage(output, rivals[output])
             elif not output.failed:
                 files = self.listing.at(path for own in rivals[output] for path in stored[own].paths)
-                held = f"{files[0]} and {plural(len(files) - 1, 'more file')}" if len(files) > 1 else files[0]
+                held = first_and_more(files)
                 is_known = all("checksum" in block for block in blocks)
                 verb = "no longer gives" if is_known else "may no longer give"
                 reason = f"its source {verb} the pixels that are in {held}."
-                if others := {stored[own].subject for own in rivals[output]} - {output.field.subject}:
+                if others := {_in_any_group(stored[own].subject) for own in rivals[output]} - {
+                    _in_any_group(output.field.subject)
+                }:
                     reason = f"it would take the place of another stack, in {held}: {min(others)}."
                 run.leave(output.field.image.name, reason)
         if self.deletes or (self.overwrite and self.outdated):
@@ -241,6 +259,13 @@ class Folder(FilesSink):
             self.staging.work.make_folder()
         return True
 
+    def unreplaced(self) -> set[str]:
+        deleted = [self.former.entries[own] for own in self.outdated] if self.overwrite and self.former else []
+        return unreplaced(
+            (_in_any_group(entry.subject) for entry in deleted if self.is_readable(entry)),
+            [(_in_any_group(output.field.subject), output.failed) for output in self.sites],
+        )
+
     def _swap(self, run: Run, ledger: Ledger, staged: Sequence[Output]) -> Ledger:
         """Let the staged outputs take the place of the outdated ones."""
         work = self.site.work
@@ -270,7 +295,7 @@ class Folder(FilesSink):
         root, work = self.site
         ledger = read_ledger(work)  # another run may have added its own selection
         if ledger is None or ledger.job not in (self.job, self.former and self.former.job):
-            raise StoreError(f"Another run has taken over {root}. Let that one end first.")
+            raise taken_over(root, is_gone=ledger is None)
         if self.overwrite or run.outcome.failed:
             self.require_frames(run)
         staged = [output for output, site in self.sites.items() if site == self.staging and not output.failed]

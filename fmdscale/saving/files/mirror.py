@@ -37,18 +37,39 @@ def _tiff_suffix(field: Field, suffix: str, flavour: str | None) -> str:
     return ".ome.tif" if ".ome" in suffix.lower() else ".tif"
 
 
-def _paths(fields: Sequence[Field], names: list[list[Name]]) -> list[list[str]]:
-    # The series or wells of one file, and files that differ only in their format, are told apart by their labels.
-    sharing: dict[Name, list[int]] = {}
-    for i, own in enumerate(names):
-        sharing.setdefault(own[0], []).append(i)
-    for members in (members for members in sharing.values() if len(members) > 1):
-        dims = ["sample", "fov"] if len({fields[i].labels.get("sample") for i in members}) > 1 else ["fov"]
-        for i in members:
-            mark = flat_name({dim: fields[i].labels[dim] for dim in dims if dim in fields[i].labels})
+def _tiff_name(field: Field, file: str, flavour: str | None) -> Name:
+    stem, suffix = split_suffix(file)
+    return stem, _tiff_suffix(field, suffix, flavour)
+
+
+def _whole_source(fields: Sequence[Field], flavour: str | None) -> dict[Name, list[Any]]:
+    """By the name of its first file, the sample of each FOV of the source, whether this run has selected it or not."""
+    samples = defaultdict[Name, list[Any]](list)
+    for field in {field.stacks.lineage.origin: field for field in fields}.values():
+        source = field.stacks.lineage.source
+        for sample, file in source.first_files() if source else ():
+            samples[_tiff_name(field, file, flavour)].append(sample)
+    return samples
+
+
+def _paths(fields: Sequence[Field], names: list[list[Name]], flavour: str | None) -> list[list[str]]:
+    """The series or wells of one file, and files that differ only in their format, are told apart by their labels.
+
+    That goes by the whole source, so that a selection gets the names that it has in a run on everything.
+    """
+    whole, selected = _whole_source(fields, flavour), defaultdict[Name, list[Any]](list)
+    for field, own in zip(fields, names, strict=True):
+        selected[own[0]].append(field.labels.get("sample"))
+    for i, field in enumerate(fields):
+        first = _tiff_name(field, str(field.facts.get("files", "")).partition("\n")[0], flavour)
+        if len(samples := max(selected[names[i][0]], whole.get(first, []), key=len)) > 1:
+            dims = ["sample", "fov"] if len(set(samples)) > 1 else ["fov"]
+            mark = flat_name({dim: field.labels[dim] for dim in dims if dim in field.labels})
             names[i] = [(f"{stem}_{mark}", suffix) for stem, suffix in names[i]]
+    paths = ["".join(name) for own in names for name in own]
+    unselected = {"".join(name) for name, samples in whole.items() if len(samples) == 1} - {*paths}
     subjects = [f"{field.subject} {i}" for field, own in zip(fields, names, strict=True) for i in range(len(own))]
-    marks = iter(marks_apart(["".join(name) for own in names for name in own], subjects))
+    marks = iter(marks_apart(paths, subjects, sorted(unselected)))
     return [[stem + next(marks) + suffix for stem, suffix in own] for own in names]
 
 
@@ -79,5 +100,5 @@ class Mirror(Folder):
         names = [
             [(stem, _tiff_suffix(cut.field, suffix, self.kind[1])) for stem, suffix in _names(cut)] for cut in cuts
         ]
-        pairs = zip(cuts, _paths([cut.field for cut in cuts], names), strict=True)
+        pairs = zip(cuts, _paths([cut.field for cut in cuts], names, self.kind[1]), strict=True)
         return [Output(cut.field, paths, list(_bundles(cut, paths))) for cut, paths in pairs]

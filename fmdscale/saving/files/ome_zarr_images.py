@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fmdscale.errors import StoreError
 from fmdscale.grids import Array
 from fmdscale.io.sources.file import READING_THREADS
 from fmdscale.io.sources.listing import UNFINISHED
@@ -19,6 +20,7 @@ from fmdscale.saving.files.ledger import Entry, Ledger, Listing
 from fmdscale.saving.files.names import flat_name, marks_apart
 from fmdscale.saving.files.pieces import Piece, count_captures, record_of
 from fmdscale.saving.files.plan import Bundle, Output, Site, Step, Written, store
+from fmdscale.saving.refusals import needs_overwrite
 
 _WELL = re.compile("([A-Z]{1,2})([0-9]{1,3})")
 
@@ -94,6 +96,12 @@ class OmeZarr(Folder):
         is_plate = stored != "collection" and _is_one_plate(self.fields)
         self.layout = "image" if not is_several else "plate" if is_plate else "collection"
         return f"{super().job_for(former)} {self.layout}"
+
+    def other_job_error(self, former: Ledger) -> StoreError:
+        job, _, stored = former.job.rpartition(" ")
+        if not self.job.startswith(f"{job} "):
+            return super().other_job_error(former)
+        return needs_overwrite(f"{self.target} is laid out as one {stored}, and cannot grow into a {self.layout}.")
 
     def _paths(self, fields: Sequence[Field]) -> list[str]:
         if self.layout != "collection":

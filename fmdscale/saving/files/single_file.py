@@ -5,17 +5,19 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from fmdscale.errors import InputError
+from fmdscale.errors import InputError, StoreError
 from fmdscale.io.sources.listing import EXPORT_WORK
 from fmdscale.io.writers.tiff import read_record
 from fmdscale.lineage import hex_digest
-from fmdscale.saving.engine import Run
+from fmdscale.messages import first_and_more
+from fmdscale.saving.engine import Run, unreplaced
 from fmdscale.saving.files.edits import has_its_pixels
 from fmdscale.saving.files.plan import Output, Site, id_of
 from fmdscale.saving.files.receipts import Receipt, restored
-from fmdscale.saving.files.sink import FilesSink, checksums, not_ours, taken
+from fmdscale.saving.files.sink import FilesSink, checksums
 from fmdscale.saving.files.tiff_files import TiffFile, TiffPacker, is_ome, tiff_bundle
 from fmdscale.saving.guards import require_whole_source
+from fmdscale.saving.refusals import another_job, needs_overwrite, not_ours, unfinished
 
 
 def _subject(image: dict[str, Any]) -> str:
@@ -49,13 +51,28 @@ class SingleFile(FilesSink):
         if record.get("stamp") == output.id and record.get("outline") in (None, self.identity["outline"]):
             return not self.replace or self._is_unedited(output, record)
         if not {image["job"] for image in record["images"]} <= {field.image.record["job"] for field in self.fields}:
-            raise taken(self.target, "holds the result of another job")
-        if self.replace and self.stored <= {_subject(field.image.record) for field in self.fields}:
+            raise another_job(self.target)
+        subjects = {_subject(field.image.record) for field in self.fields}
+        if lacking := sorted(self.stored - subjects):
+            raise needs_overwrite(f"{self.target} holds {first_and_more(lacking)}, which this run does not have.")
+        if self.replace:
             return False
-        stored = [block.get("checksum") for block in record["blocks"]]
-        if record.get("outline") != self.identity["outline"] or checksums(run, [output])[output] != stored:
-            raise taken(self.target, "holds the result of another job, or of a source that has changed since")
-        return True
+        if record.get("outline") == self.identity["outline"]:
+            if checksums(run, [output])[output] == [block.get("checksum") for block in record["blocks"]]:
+                return True
+            if run.outcome.failed:
+                raise unfinished(self.target, run.outcome.failed, can_skip=False)
+            if run.is_dry:
+                run.leave(self.target.name, "its source was touched.")
+                return True
+        if new := sorted(subjects - self.stored):
+            cause = f"lacks {first_and_more(new)}, and a TIFF file cannot grow"
+        else:
+            cause = "is out of date: its source has changed, or another job wrote it with other channels or pixel type"
+        raise StoreError(
+            f"{self.target} {cause}. Choose another target, or write it anew (--replace or --overwrite), "
+            "which deletes this version."
+        )
 
     def plan(self, run: Run) -> None:
         target, output = self.target, self._output()
@@ -64,12 +81,13 @@ class SingleFile(FilesSink):
         files = {f"{site.work.name}/{path}": info for path, info in site.work.files().items()}
         if target.exists():
             if not target.is_file():
-                raise not_ours(target)
+                raise not_ours(target, "is a folder")
             files[target.name] = target.stat()
+            record = read_record(target)
+            self.stored = set(map(_subject, record["images"])) if record else {target.name}
             if not self.overwrite:
-                if (record := read_record(target)) is None:
-                    raise taken(target, "exists, and is not a whole TIFF of fmdscale's")
-                self.stored = set(map(_subject, record["images"]))
+                if record is None:
+                    raise needs_overwrite(f"{target} exists, and is either another program's file or damaged.")
                 if self._is_current(run, output, record):
                     self.take_as_done(output.bundles[0], restored(record["blocks"]))
             if self.count_pending() and (self.overwrite or self.replace):
@@ -87,10 +105,13 @@ class SingleFile(FilesSink):
 
     def assemble(self, run: Run) -> None:
         """A file that lacks failed stacks does not replace one that has them."""
-        if not any(field.failed and _subject(field.image.record) in self.stored for field in self.fields):
+        if not (run.outcome.failed and self.unreplaced()):
             super().assemble(run)
         with contextlib.suppress(OSError):  # unless it holds blocks for the next run
             os.rmdir(self.site.work.url)
+
+    def unreplaced(self) -> set[str]:
+        return unreplaced(self.stored, [(_subject(field.image.record), field.failed) for field in self.fields])
 
     def commit(self, run: Run) -> None:
         if self.target.exists():

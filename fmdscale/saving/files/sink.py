@@ -9,35 +9,29 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from fmdscale.cluster.schedulers import current_worker
 from fmdscale.cluster.submission import Call, run_calls
 from fmdscale.cluster.units import Failure
 from fmdscale.datasets import main_images
-from fmdscale.errors import ClusterError, InputError, StoreError
+from fmdscale.errors import ClusterError, InputError
 from fmdscale.io.storage.location import Location
 from fmdscale.ops.images import labelled
 from fmdscale.progress import Progress
 from fmdscale.saving.blocks import Computed, Stacks, checksum, stacks_of
-from fmdscale.saving.engine import Run, Write, unfinished
+from fmdscale.saving.engine import Run, Write
 from fmdscale.saving.files.edits import write_unless_edited
 from fmdscale.saving.files.fields import Field, fields_of
 from fmdscale.saving.files.pieces import Piece
 from fmdscale.saving.files.plan import Bundle, Output, Site, Step, Writer
 from fmdscale.saving.files.receipts import Receipt, remove_with_files, write_receipt
+from fmdscale.saving.refusals import taken_over, unfinished
 from fmdscale.schema import image_names
-
-
-def not_ours(target: Location) -> StoreError:
-    return StoreError(
-        f"{target} exists and is no export of fmdscale's, so it is never overwritten. Choose another target."
-    )
-
-
-def taken(target: Location, holds: str) -> StoreError:
-    return StoreError(f"{target} {holds}. Choose another target, or overwrite it (--overwrite), which deletes that.")
 
 
 def _require_shared(site: Site) -> None:
     if site.work.is_local and not os.path.isdir(site.work.url):
+        if current_worker() is None:
+            raise taken_over(site.root, is_gone=True)
         raise ClusterError(f"A worker cannot see {site.root}. Write to a shared disk or a bucket.")
 
 
@@ -163,7 +157,7 @@ class FilesSink:
         """A target is not finished, and least of all overwritten, with nothing."""
         if not any(field.stacks.found[field.rows].any() and not field.failed for field in self.fields):
             if run.outcome.failed:
-                raise unfinished(run, self.target, can_skip=False)
+                raise unfinished(self.target, run.outcome.failed, can_skip=False)
             if not run.at_stake:
                 raise self._nothing_to_write()
 
