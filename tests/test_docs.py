@@ -1,32 +1,20 @@
 """The examples in the README and the docs run, and their links lead somewhere."""
 
 import re
-import shlex
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
 from distributed import LocalCluster
 
 import fmdscale as fs
 from fmdscale.cli import app
+from tests.pages import GUIDES, ROOT, blocks, commands
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ALL_PAGES = [*PAGES, *sorted(GUIDES.glob("*.md"))]  # test_guides.py follows each guide from start to end
 # These need what a test cannot make quickly, so they are only parsed.
 UNRUNNABLE = re.compile(r"\.nd2|/shared/|--pattern|--minutes|--weights")
-
-
-def blocks(page, *languages):
-    fenced = re.findall(r"^```([^\n]*)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
-    return [text for language, text in fenced if language in languages]
-
-
-def commands(text):
-    return [shlex.split(line, comments=True)[1:] for line in text.splitlines() if line.startswith("fmdscale ")]
-
-
-LONE_COMMANDS = [command for page in PAGES for text in blocks(page, "", "sh") for command in commands(text)]
+LONE_COMMANDS = [command for page in ALL_PAGES for text in blocks(page, "", "sh") for command in commands(text)]
 
 
 @pytest.fixture(autouse=True)
@@ -71,5 +59,5 @@ def test_a_lone_command_runs_on_the_sources_that_it_names(command, cli, request)
 
 
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())]
+    links = [(page, link) for page in ALL_PAGES for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())]
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
