@@ -63,8 +63,8 @@ def own_files(tmp_path, monkeypatch):
 
 
 def test_notebooks_are_valid_and_stored_without_outputs():
-    assert len(list(FOLDER.glob("*.ipynb"))) == 6
-    for notebook in map(read, range(1, 7)):
+    assert len(list(FOLDER.glob("*.ipynb"))) == 5
+    for notebook in map(read, range(1, 6)):
         nbformat.validate(notebook)
         assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
 
@@ -91,43 +91,36 @@ def test_in_jupyter_each_plot_is_shown_once():
 
 
 def test_every_denoiser_compared_beats_the_raw_frame(run):
-    psnr = run(3).scores["psnr"]
+    notebook = run(3)
+    psnr, gain = notebook.scores["psnr"], notebook.movie_scores.set_index("method")["least_gain"]
+    assert min(gain["bm4d"], gain["fmdnet"]) > gain["average"] > 0
     assert list(psnr.index) == ["raw", *ready_methods()]
     assert (psnr.drop("raw") > psnr["raw"] + 2).all()
 
 
-def test_the_traces_are_the_cells_true_activity_within_their_errors(run):
-    notebook = run(4)
-    assert notebook.cells.max() == 9
-    counts = 100 + 4 * notebook.simulated_photons()
-    truth = [counts[:, notebook.cells == cell].mean(axis=1) for cell in range(1, 10)]
-    assert np.std((notebook.traces.values - truth) / notebook.errors.values) == pytest.approx(1, abs=0.2)
-    assert sorted(notebook.traces.argmax("capture").values) == pytest.approx(4 + 3 * np.arange(9), abs=1)
-
-
 def test_training_leaves_weights_that_denoise(run):
     pytest.importorskip("torch")
-    scores = run(5).scores
+    scores = run(4).scores
     assert scores["fmdnet, tuned"] > scores["raw"] + 2
 
 
 def test_the_cluster_writes_what_one_process_computes_and_resumes(run):
-    notebook = run(6)
+    notebook = run(5)
     assert (notebook.first_run.written, notebook.second_run.written, notebook.second_run.kept) == (6, 0, 6)
     np.testing.assert_array_equal(notebook.clean, fs.denoise(fs.open_archive("results/bucket/raw.zarr")["raw"]))
 
 
-@pytest.mark.parametrize(("number", "variable"), [(1, "stack"), (2, "stack"), (3, "stack"), (4, "raw")])
-def test_a_notebook_works_on_the_users_own_files(run, own_files, number, variable):
-    np.testing.assert_array_equal(getattr(run(number), variable), tifffile.imread("files/Confocal/b/2.tif"))
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_a_notebook_works_on_the_users_own_files(run, own_files, number):
+    np.testing.assert_array_equal(run(number).stack, tifffile.imread("files/Confocal/b/2.tif"))
 
 
 def test_the_users_own_files_go_to_the_bucket_that_they_name(run, own_files, tmp_path, monkeypatch):
     monkeypatch.setenv("FMDSCALE_BUCKET", (tmp_path / "bucket").as_uri())
-    assert run(6).first_run.written == 3
+    assert run(5).first_run.written == 3
     assert int(fs.open_archive(tmp_path / "bucket/clean.zarr")["denoised"].count()) == 13 * 64 * 64
 
 
 def test_training_holds_out_the_last_of_the_users_own_fields(run, own_files):
     pytest.importorskip("torch")
-    np.testing.assert_array_equal(run(5).stack, tifffile.imread("files/Confocal/b/2.tif"))
+    np.testing.assert_array_equal(run(4).stack, tifffile.imread("files/Confocal/b/2.tif"))
