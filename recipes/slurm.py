@@ -44,16 +44,14 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true", help="one GPU for each job")
     options = parser.parse_args()
 
-    method, settings = ("fmdnet", {"device": "cuda"}) if options.gpu else ("bm3d", {})
+    device = "cuda" if options.gpu else None
     with make_cluster(options) as cluster, Client(cluster) as client:
         cluster.scale(jobs=options.jobs)
         print(f"Submitted {options.jobs} jobs. Waiting for the first to start.")
         client.wait_for_workers(1, timeout=_QUEUE_SECONDS)
         with dask.config.set({"fmdscale.worker-timeout": 600}):
             groups = fs.open_groups(options.archive)
-            print(
-                fs.save({name: fs.denoise(ds.raw, method, **settings) for name, ds in groups.items()}, options.result)
-            )
+            print(fs.save({name: fs.denoise(ds.raw, device=device) for name, ds in groups.items()}, options.result))
 
 
 if __name__ == "__main__":

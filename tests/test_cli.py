@@ -128,7 +128,7 @@ def test_denoise_stores_its_checks_and_names_the_stacks_worth_a_look(cli, archiv
     assert abs(stored.mean_shift).max() < 1e-4
     assert (
         "of the noise's variance was removed"
-        in cli("denoise", archive, tmp_path / "wrong.zarr", "--noise", "0,0.5").err
+        in cli("denoise", archive, tmp_path / "wrong.zarr", "--noise", "0,0.5", "--method", "bm3d").err
     )
 
 

@@ -48,7 +48,7 @@ def denoise(
     target: str,
     /,
     *,
-    method: str = "bm3d",
+    method: str = "fmdnet",
     noise: str = "auto",
     weights: str | None = None,
     options: MethodOptions = MethodOptions(),

@@ -4,6 +4,7 @@ The mean of all captures holds the frame's own noise, which flatters the raw fra
 truth is the mean of the *other* captures, and the variance that is left in that mean is taken off both errors.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,15 @@ _SCORED_FRAMES = 4
 _TILE = 8  # wider than noise is correlated, so tiles are nearly independent
 _FEWEST_TILES = 16
 _MOST_UNCERTAIN = 0.15  # standard error of the result's error, as a share of it
+MOST_UNCERTAIN_RERUN = 0.25  # the same where a method is run again, whose errors are far smaller
 _DIMMEST = 0.3  # of the mean brightness: a capture under this is a dropped frame
 _MOST_CORRELATION = 0.15  # of neighbouring pixels
 _SPOT_CORRELATION = 0.5  # two pixels apart, for a spot with a sigma of 1.2
 _LEAK = 0.03, 6.0  # the share of another capture's noise in a result, and its standard errors
+_COARSE, _LEAST_FOLLOWED = 32, 0.6  # pixels, and a share of the noise in the means of such squares
+_NUDGE = 0.1  # of the deviation of the noise in the mean of all captures
+
+MIXES_CAPTURES = "the result mixes captures, so the others are no independent truth"
 
 
 class Gain(NamedTuple):
@@ -32,10 +38,10 @@ class Gain(NamedTuple):
         return float(10 * np.log10(self.worth))
 
 
-def _tiles(values: Array) -> Array:
+def _tiles(values: Array, side: int = _TILE) -> Array:
     """Means of whole tiles, along the last axis. One NaN makes its tile NaN."""
-    *lead, rows, columns = (*values.shape[:-2], *(size // _TILE for size in values.shape[-2:]))
-    tiles = values[..., : rows * _TILE, : columns * _TILE].reshape(*lead, rows, _TILE, columns, _TILE)
+    *lead, rows, columns = (*values.shape[:-2], *(size // side for size in values.shape[-2:]))
+    tiles = values[..., : rows * side, : columns * side].reshape(*lead, rows, side, columns, side)
     return np.asarray(tiles.mean(axis=(-3, -1))).reshape(*lead, rows * columns)
 
 
@@ -57,6 +63,20 @@ def _holds_noise_of(result: Array, deviations: Array) -> bool:
     share, errors = _LEAK
     chance = errors * np.sqrt((products**2).sum(axis=1))
     return bool((products.sum(axis=1) > np.maximum(share * energies.sum(axis=1), chance)).any())
+
+
+def _is_steadier_than_raw(raw: Array, denoised: Array) -> bool:
+    """Whether the means of large squares hardly follow their own capture, and have no other noise instead."""
+    before, after = (np.diff(_tiles(run, min(_COARSE, *run.shape[1:])), axis=0) for run in (raw, denoised))
+    total, followed, varied = (np.nansum(part) for part in (before**2 + 0 * after, before * after, after**2))
+    return bool(followed < _LEAST_FOLLOWED * total and varied < 2 * followed + _LEAK[0] * total)
+
+
+def _noise_sample(captures: Array) -> Array:
+    """An image of noise alone, with the captures' mean variance and their correlation."""
+    signs = (-1.0) ** np.arange(len(captures))
+    signs -= signs.mean()
+    return np.asarray(np.nan_to_num(np.tensordot(signs / np.linalg.norm(signs), captures, 1)))
 
 
 def _changing_variance(captures: Array) -> tuple[float, float]:
@@ -84,19 +104,31 @@ def _errors(captures: Array, own: int, result: Array) -> Array:
     return _tiles((np.stack([captures[own], result]) - truth) ** 2 - noise / len(others))
 
 
+def _mixed_errors(captures: Array, own: int, result: Array, kept: Array) -> Array:
+    """As `_errors`, for a result that shares noise with the mean of all captures. ``kept`` is their covariance."""
+    noise = captures.var(axis=0, ddof=1)
+    return _tiles(np.stack([noise, (result - captures.mean(axis=0)) ** 2 - noise / len(captures) + 2 * kept]))
+
+
 def _usable(raw: Array) -> list[int]:
     """Without repeated, blank and absent captures."""
     first_seen = {frame.tobytes(): at for at, frame in reversed(list(enumerate(raw)))}
     return sorted(at for at in first_seen.values() if np.fmax.reduce(raw[at], None) > np.fmin.reduce(raw[at], None))
 
 
-def measure_gain(raw: Array, denoised: Array) -> Gain:
-    """Both are ``(capture, y, x)``, a short run of consecutive captures."""
-    kept = _usable(raw)
+def measure_gain(raw: Array, denoised: Array, nudged: Callable[[Array], Array] | None = None) -> Gain:
+    """Both are ``(capture, y, x)``, a short run of consecutive captures.
+
+    Args:
+        nudged: For a method that mixes captures: its result when the given images are added to ``raw``. How far that
+            follows a sample of real noise, added to every capture, shows how much of their mean's noise it keeps
+            (Stein 1981).
+    """
+    kept, count = _usable(raw), len(raw)
     if len(kept) < 2:
         return Gain(withheld="there are fewer than two distinct captures")
     raw, denoised = (np.where(np.isfinite(run[kept]), run[kept], np.nan).astype(np.float32) for run in (raw, denoised))
-    tiles, shared = _tiles(raw), np.array_equal(denoised[0], denoised[1], equal_nan=True)
+    tiles = _tiles(raw)
     known = np.isfinite(tiles).all(axis=0)
     if known.sum() < _FEWEST_TILES:
         return Gain(withheld="there are too few pixels")
@@ -106,9 +138,17 @@ def measure_gain(raw: Array, denoised: Array) -> Gain:
     raw, denoised = (raw - shift) / scale, (denoised - shift) / scale
     scored = range(len(raw))[max(len(raw) - _SCORED_FRAMES, 0) // 2 :][:_SCORED_FRAMES]
     others = np.delete(raw, scored[0], axis=0)
-    if shared or _holds_noise_of(denoised[scored[0]], others - others.mean(axis=0)):
-        return Gain(withheld="the result mixes captures, so the others are no independent truth")
-    errors = np.array([_errors(raw, own, denoised[own]) for own in scored], np.float64).mean(axis=0)
+    if nudged:
+        probe, step = _noise_sample(raw), _NUDGE / len(raw) ** 0.5
+        nudges = np.zeros((count, *probe.shape), np.float32)
+        nudges[kept] = step * probe * scale
+        followed = ((nudged(nudges)[kept] - shift) / scale - denoised) * probe / (step * len(raw))
+        each = [_mixed_errors(raw, own, denoised[own], followed[own]) for own in scored]
+    elif _is_steadier_than_raw(raw, denoised) or _holds_noise_of(denoised[scored[0]], others - others.mean(axis=0)):
+        return Gain(withheld=MIXES_CAPTURES)
+    else:
+        each = [_errors(raw, own, denoised[own]) for own in scored]
+    errors = np.mean(each, axis=0, dtype=np.float64)
     before, after = errors[:, np.isfinite(errors).all(axis=0)]
     if len(before) < _FEWEST_TILES:
         return Gain(withheld="the result lacks most of these pixels")
@@ -116,8 +156,9 @@ def measure_gain(raw: Array, denoised: Array) -> Gain:
         worth = before.sum() / after.sum()
         uncertainty = np.sqrt(((before - worth * after) ** 2).sum()) / after.sum()
         change, doubt = np.array(_changing_variance(raw)) / after.mean()
-        if change - 2 * doubt > _MOST_UNCERTAIN:
+        limit = MOST_UNCERTAIN_RERUN if nudged else _MOST_UNCERTAIN
+        if change - 2 * doubt > limit:
             return Gain(withheld="the scene changes")
-        if uncertainty <= _MOST_UNCERTAIN * worth and doubt <= 2 * _MOST_UNCERTAIN:
+        if uncertainty <= limit * worth and doubt <= 2 * limit:
             return Gain(float(worth), float(uncertainty))
     return Gain(withheld="there are too few captures or pixels to measure so small an error")

@@ -13,7 +13,7 @@ from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.camera import Camera, Origin, corrected
 from fmdscale.ops.images import Images, finish, labelled, same_kind
-from fmdscale.ops.methods import make_denoiser
+from fmdscale.ops.methods import DEFAULT_METHOD, make_denoiser
 from fmdscale.ops.model_guard import ModelGuard
 from fmdscale.ops.neighbours import checked_limit, denoise_with_neighbours
 from fmdscale.ops.noise_input import Noise, NoiseInput, model_of, noise_input
@@ -46,7 +46,7 @@ def _denoise_each(
 
 def denoise(
     images: Images,
-    method: Any = "bm3d",
+    method: Any = DEFAULT_METHOD,
     *,
     noise: Noise = "auto",
     neighbours: int | None = None,
@@ -85,6 +85,11 @@ def denoise(
     """
     array, limit = corrected(labelled(images, axes=axes), camera, origin), checked_limit(neighbours)
     denoiser = make_denoiser(method, options)
+    if denoiser.with_context and "time" in array.dims and "capture" not in {*array.dims, *array.coords}:
+        # Elsewhere a dimension of this name labels separate stacks, and stored archives rely on that.
+        noise = noise.rename(time="capture") if isinstance(noise, xr.Dataset) and "time" in noise.dims else noise
+        result = denoise(array.rename(time="capture"), method, noise=noise, neighbours=neighbours, **options)
+        return same_kind(result.rename(capture="time"), images, axes)
     denoiser.check_input(np.dtype(array.encoding.get("stored_dtype", array.dtype)))
     model: NoiseInput = noise_input((0, 0) if denoiser.blind and isinstance(noise, str) else noise, array)
     step = {

@@ -11,6 +11,8 @@ from fmdscale.errors import InputError
 from fmdscale.kernels.denoise.base import Denoiser
 from fmdscale.kernels.methods.custom import Custom
 
+DEFAULT_METHOD = "fmdnet"
+
 _NEEDS_TORCH = "fmdscale.learned.paper_networks"
 
 # Each entry makes a `Denoiser` from the method's options. It is imported when it is first used.

@@ -58,7 +58,7 @@ def test_the_risk_does_not_depend_on_units_or_on_the_model(scale, shift):
 def test_a_wrong_model_is_named_where_it_harms_and_only_there(scene, harmed):
     counts, truth = record(scene())
     wrong = tuple(10 * value for value in TRUE)
-    result = fs.denoise(counts, noise=wrong)
+    result = fs.denoise(counts, "bm3d", noise=wrong)
     assert gain(counts, result, truth) < -1 if harmed else gain(counts, result, truth) > 1
     assert ["worse than raw" in reason for reason in reasons(counts, result, wrong)] == [True] * harmed
     assert reasons(counts, fs.denoise(counts, noise=TRUE)) == []
@@ -89,7 +89,7 @@ def test_a_mosaic_that_is_mostly_empty_is_judged_by_its_images():
     mosaic = np.zeros((1, 400, 400))
     mosaic[:, 100:228, 50:178] = record(crowd())[0] - 100
     assert reasons(mosaic, fs.denoise(mosaic, noise=(2, 9)), (2, 9)) == []
-    assert "worse than raw" in reasons(mosaic, fs.denoise(mosaic, noise=(30, 9)), (30, 9))[0]
+    assert "worse than raw" in reasons(mosaic, fs.denoise(mosaic, "bm3d", noise=(30, 9)), (30, 9))[0]
 
 
 def test_frames_that_are_unchanged_or_nearly_raw_are_named_but_blank_ones_are_not():
@@ -100,7 +100,7 @@ def test_frames_that_are_unchanged_or_nearly_raw_are_named_but_blank_ones_are_no
     assert "left as it was" in reasons(counts, counts, (2, -2000))[0]
     result[9] = counts[9]
     assert "1 of 20 frames left as they were" in reasons(counts, result)[0]
-    result[8:14] = fs.denoise(counts[8:14], noise=(0, 0.3))
+    result[8:14] = fs.denoise(counts[8:14], "bm3d", noise=(0, 0.3))
     assert "nearly raw" in reasons(counts, result)[0]
 
 

@@ -135,3 +135,9 @@ def test_stored_frames_are_read_by_range_in_the_task_that_needs_them(tmp_path, m
 def test_neighbours_must_be_a_count(neighbours):
     with pytest.raises(fs.InputError, match="whole number of frames"):
         fs.denoise(frames(3), "mean", neighbours=neighbours)
+
+
+def test_a_dimension_named_time_holds_neighbours_and_keeps_its_name():
+    movie = fs.simulate("calcium", captures=6, shape=(32, 32)).raw.squeeze(drop=True).compute()
+    timed = movie.rename(capture="time")
+    xr.testing.assert_equal(fs.denoise(timed, "bm4d"), fs.denoise(movie, "bm4d").rename(capture="time"))

@@ -85,9 +85,9 @@ def test_stacks_that_need_attention_come_first_each_with_its_reason(page, no_sec
     assert words(page).index("Needs attention") < words(page).index("At a glance")
 
 
-def test_a_moving_scene_gets_pictures_but_no_gain(page):
+def test_a_moving_scene_gets_pictures_but_no_gain_by_an_unknown_method(page):
     raw = np.concatenate([one_stack(seed=seed, captures=2) for seed in range(3)])
-    table = fs.report(raw, page, denoised=fs.denoise(raw))
+    table = fs.report(raw, page, denoised=fs.denoise(raw, "nlm"))
     assert table[["psnr_gain", "worth"]].isna().all(axis=None)
     assert "No PSNR gain is given: the scene moves." in words(page)
     assert np.corrcoef(picture(page, "The raw frame")[..., 0].ravel(), raw[0].ravel())[0, 1] > 0.99
@@ -115,7 +115,7 @@ def test_drift_that_noise_hides_still_withholds_the_gain(page, no_sections):
 
 def test_results_are_matched_by_label_and_gaps_are_named(page, no_sections):
     raw = fs.simulate("nuclei", fovs=3, captures=4, shape=(128, 128))["raw"]
-    table = fs.report(raw, page, denoised=fs.denoise(raw).sel(fov=[3, 1])).set_index("fov")
+    table = fs.report(raw, page, denoised=fs.denoise(raw, "bm3d").sel(fov=[3, 1])).set_index("fov")
     assert (table.loc[[1, 3], "worth"] > 5).all()
     assert np.isnan(table["worth"][2])
     assert "The result has no stack of these labels" in table["attention"][2]
@@ -137,12 +137,12 @@ def test_stacks_with_the_same_labels_are_not_matched_by_chance(page):
 
 def test_a_result_in_other_units_is_flagged(page, no_sections):
     raw = one_stack()
-    (row,) = fs.report(raw, page, denoised=fs.denoise(raw) / 255).itertuples()
+    (row,) = fs.report(raw, page, denoised=fs.denoise(raw, "bm3d") / 255).itertuples()
     assert "further from the scene than the raw frames" in row.attention
 
 
 def test_a_file_is_matched_with_its_result_whatever_their_names(cli, tmp_path, page, no_sections):
-    tifffile.imwrite(tmp_path / "cells.tif", one_stack(), imagej=True, metadata={"axes": "TYX"})
+    tifffile.imwrite(tmp_path / "cells.tif", one_stack(shape=(192, 192)), imagej=True, metadata={"axes": "TYX"})
     cli("denoise", tmp_path / "cells.tif", tmp_path / "clean.tif")
     assert cli("report", tmp_path / "cells.tif", "--denoised", tmp_path / "clean.tif", "-o", page).error is None
     assert float(words(page, "glance").split()[-1]) > 5
@@ -151,7 +151,7 @@ def test_a_file_is_matched_with_its_result_whatever_their_names(cli, tmp_path, p
 def test_stored_checks_flag_a_stack_that_the_sample_would_miss(cli, tmp_path, page, no_sections):
     stacks = [one_stack(seed=fov, gain=60 if fov == 2 else 3, dtype="uint16", **SMALL) for fov in range(1, 6)]
     fs.save(as_fovs(*stacks).rename("raw"), tmp_path / "raw.zarr")
-    cli("denoise", tmp_path / "raw.zarr", tmp_path / "clean.zarr", "--noise", "3,-11")
+    cli("denoise", tmp_path / "raw.zarr", tmp_path / "clean.zarr", "--noise", "3,-11", "--method", "bm3d")
     table = fs.report(tmp_path / "raw.zarr", page, denoised=tmp_path / "clean.zarr", stacks=1)
     assert list(table["fov"]) == [1]
     assert re.search(r"fov=2 result Only \d+% of the noise's variance was removed", words(page, "attention"))

@@ -76,9 +76,27 @@ def test_a_result_that_mixes_captures_gets_no_figure(n, mode):
     assert "mixes captures" in gain.withheld
 
 
+@pytest.mark.parametrize("settings", [{}, {"correlation": 0.6}, {"bleaching": 0.03}], ids=str)
+def test_a_method_that_mixes_captures_is_scored_by_running_it_again(settings):
+    raw, truth = captures_and_truths(12, **settings)
+
+    def method(frames):
+        light = truth.mean(axis=(1, 2), keepdims=True) - OFFSET
+        return gaussian_filter((frames - OFFSET) / light, (2, 0.5, 0.5)) * light + OFFSET
+
+    assert "mixes captures" in measure_gain(raw, method(raw)).withheld
+    found = measure_gain(raw, method(raw), lambda nudges: method(raw + nudges))
+    assert found.worth == pytest.approx(true_worth(raw[4:8], method(raw)[4:8], truth[4:8]), rel=0.1)
+
+
+def test_mixing_is_seen_where_smoothing_hides_it_at_the_finest_scale():
+    raw, _ = captures_and_truths(12)
+    assert "mixes captures" in measure_gain(raw, gaussian_filter(raw, (3, 3, 3))).withheld
+
+
 def test_an_error_too_small_to_measure_gets_no_figure():
     raw, truth = captures_and_truths(2, bleaching=0.01, shape=(64, 64))
-    assert "so small an error" in measure_gain(raw, truth).withheld
+    assert "so small an error" in measure_gain(raw, truth + 0.9 * gaussian_filter(raw - truth, (0, 6, 6))).withheld
 
 
 def test_copies_of_one_capture_get_no_figure():

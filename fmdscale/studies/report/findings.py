@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from fmdscale.errors import FmdscaleError
+from fmdscale.kernels.gain import MIXES_CAPTURES
 from fmdscale.progress import Progress
 from fmdscale.studies.report.attention import Reason, attention, stored_concerns
 from fmdscale.studies.report.measuring import Measured, measure
@@ -44,10 +45,13 @@ def _rerun_some(measured: Mapping[Stack, Measured], results: Mapping[Stack, Stac
     lacking = [stack for stack, found in measured.items() if found.gain.withheld and not found.failure]
     arguments = {stack: repeat for stack in lacking if (repeat := arguments_of(results[stack].recipe))}
     chosen = spread(arguments, MOST_RERUNS)
-    progress = Progress("Scoring on held-out pixels", len(chosen))
+    progress = Progress("Running the method again to score it", len(chosen))
     for stack in chosen:
         try:
-            measured[stack].gain = rerun_gain(stack, results[stack], arguments[stack])
+            is_still = measured[stack].gain.withheld == MIXES_CAPTURES
+            gain = rerun_gain(stack, results[stack], arguments[stack], is_still)
+            if results[stack].recipe or not gain.withheld:
+                measured[stack].gain = gain
         except FmdscaleError as error:  # the excerpt can reach into shards that nothing else has read
             measured[stack].failure = str(error)
         progress.advance()
