@@ -67,8 +67,12 @@ def _holds_noise_of(result: Array, deviations: Array) -> bool:
 
 def _is_steadier_than_raw(raw: Array, denoised: Array) -> bool:
     """Whether the means of large squares hardly follow their own capture, and have no other noise instead."""
-    before, after = (np.diff(_tiles(run, min(_COARSE, *run.shape[1:])), axis=0) for run in (raw, denoised))
-    total, followed, varied = (np.nansum(part) for part in (before**2 + 0 * after, before * after, after**2))
+    side = min(max(min(raw.shape[1:]) // 4, _TILE), _COARSE)
+    means = np.stack([_tiles(run, side) for run in (raw, denoised)])
+    means = means[..., np.isfinite(means).all(axis=(0, 1))]
+    flicker = np.linalg.qr(np.stack([means[0].mean(axis=0), np.ones(means.shape[-1])], axis=1))[0]
+    before, after = np.diff(means - means @ flicker @ flicker.T, axis=1)
+    total, followed, varied = np.sum(before**2), np.sum(before * after), np.sum(after**2)
     return bool(followed < _LEAST_FOLLOWED * total and varied < 2 * followed + _LEAK[0] * total)
 
 

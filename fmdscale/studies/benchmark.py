@@ -24,7 +24,7 @@ from fmdscale.schema import FRAME_DIMS, block_shape, describe_stack
 from fmdscale.studies.checkpoint import Checkpoint
 from fmdscale.studies.movie_scores import BASELINES, MovieScore, stack_scores
 from fmdscale.studies.still_scores import SCORES, Case, averaged_levels, frame_scores, given_levels
-from fmdscale.training.stillness import still_stacks
+from fmdscale.training.stillness import LONGEST_STILL, still_stacks
 
 LEVELS = (1, 2, 4, 8, 16)
 PROTOCOLS = ("single", "stack")
@@ -32,7 +32,6 @@ TRUTHS = ("auto", "mean", "reference", "held-out")
 
 _FOR_MOVIES = ("bm3d", "bm4d", "fmdnet")  # the others take minutes for what these do in seconds
 _HELD_OUT_FOV = 19
-_LONGEST_STILL = 100  # captures; dim activity is too faint to detect, so a longer stack is taken for a time-lapse
 
 
 class _Movies(NamedTuple):
@@ -124,7 +123,7 @@ def _divide(
     if against == "mean":
         require_captures(images, 2, "A benchmark's ground truth")
         return list(averaged_levels(images, still_stacks(images), levels)), _Movies(images, None, counts < 0)
-    still = (counts > 1) & (counts <= _LONGEST_STILL) & (against == "auto" and truth is None and not own)
+    still = (counts > 1) & (counts <= LONGEST_STILL) & (against == "auto" and truth is None and not own)
     if still.any():
         still &= still_stacks(images, others="Holding out pixels of")
     return list(averaged_levels(images, still, levels)), _Movies(images, truth, (counts > 0) & ~still)

@@ -22,7 +22,7 @@ from fmdscale.ops.images import require_captures
 from fmdscale.ops.neighbours import is_along_time
 from fmdscale.progress import note
 from fmdscale.schema import FRAME_DIMS, SERIES_DIMS, block_shape, stack_dims, stored_order
-from fmdscale.training.stillness import SurveyedStack, only_still, survey_stacks
+from fmdscale.training.stillness import LONGEST_STILL, SurveyedStack, only_still, survey_stacks
 
 _USUAL_HELD_OUT = 19
 _MOST_VALIDATION_BLOCKS = 12
@@ -108,12 +108,13 @@ def _all_runs(sources: Sequence[xr.DataArray], in_context: bool | None) -> tuple
         if any(images.sizes.get(dim, 1) > 1 for dim in SERIES_DIMS)
     ]
     if in_context is None:
-        unstill = [bool(stack.unstill) for _, stacks in surveys for stack in stacks]
+        unstill = [bool(stack.unstill) or stack.captures > LONGEST_STILL for _, stacks in surveys for stack in stacks]
         in_context = 2 * sum(unstill) > len(unstill)
         note(
             "Training on frames with their neighbours."
             if in_context
-            else "Training on frames alone, as the scenes hold still."
+            else "Training on frames alone, as the scenes hold still. The weights will act on lone frames, and with "
+            "--neighbours 0. For frames with neighbours, train with --branch context."
         )
     runs = [run for survey in surveys for run in (_movie_runs if in_context else _still_runs)(*survey)]
     if not runs:

@@ -24,6 +24,7 @@ from fmdscale.schema import stack_namer
 
 # Under heavy noise, even this much drift hardly shows as motion.
 MOST_DRIFT = 1.0  # pixels
+LONGEST_STILL = 100  # captures; dim activity is too faint to detect, so a longer stack is taken for a time-lapse
 _MODEL = ("a", "b", "offset", "spectrum", "pieces")
 _MOST_ACTIVITY = 1.25  # real still stacks give under 1
 

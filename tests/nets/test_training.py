@@ -110,9 +110,10 @@ def changed_branches(run):
     [
         (ARCHIVE, "frame"),
         (fs.simulate("calcium", captures=60, shape=(96, 96)), "context"),
+        (fs.simulate("nuclei", captures=101, shape=(64, 32)), "context"),
         (fs.simulate("nuclei", captures=1, planes=12, shape=(64, 64)), "context"),
     ],
-    ids=["still", "active", "volume"],
+    ids=["still", "active", "long", "volume"],
 )
 def test_the_data_decides_which_branch_of_fmdnet_learns(data, branch, tmp_path):
     log = fs.train(data, tmp_path, steps=1, **TINY)

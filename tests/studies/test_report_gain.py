@@ -96,7 +96,7 @@ def test_mixing_is_seen_where_smoothing_hides_it_at_the_finest_scale():
 
 def test_an_error_too_small_to_measure_gets_no_figure():
     raw, truth = captures_and_truths(2, bleaching=0.01, shape=(64, 64))
-    assert "so small an error" in measure_gain(raw, truth + 0.9 * gaussian_filter(raw - truth, (0, 6, 6))).withheld
+    assert "so small an error" in measure_gain(raw, truth + gaussian_filter(raw - truth, (0, 2, 2))).withheld
 
 
 def test_copies_of_one_capture_get_no_figure():
