@@ -21,7 +21,7 @@ from dask.task_spec import DataNode, GraphNode
 from dask.tokenize import normalize_token
 
 Graph = HighLevelGraph
-Mark = Literal["lineage", "gpu", "pooled", "constant", "frame_by_frame"]
+Mark = Literal["lineage", "gpu", "pooled", "constant", "frame_by_frame", "input"]
 
 _CLONE_SEED = "fmdscale"
 _REARRANGING = ("getitem-", "transpose-", "rechunk-merge-")  # how the names of those operations' layers begin

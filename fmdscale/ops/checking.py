@@ -12,6 +12,7 @@ from fmdscale.kernels.types import Array, as_floats
 from fmdscale.learned.judge import harm_risk
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.camera import Camera, Origin, corrected
+from fmdscale.ops.halos import input_of
 from fmdscale.ops.images import cover, finish, labelled, labelled_like, with_their_names
 from fmdscale.ops.noise_input import Noise, model_of, noise_input
 from fmdscale.schema import FRAME_DIMS
@@ -65,7 +66,11 @@ def check_denoised(
     """
     array = corrected(labelled(images, axes=axes), camera, origin)
     result = cover(labelled_like(denoised, array, "denoised"), array, "The denoised result")
-    operands = [Operand(array, FRAME_DIMS), Operand(result, FRAME_DIMS), *noise_input(noise, array).operands]
+    operands = [
+        Operand(input_of(result, array), FRAME_DIMS),
+        Operand(result, FRAME_DIMS),
+        *noise_input(noise, array).operands,
+    ]
     figures = Operand(map_frames("check", check_frame, operands, {"figure": len(CHECKS)}, float), ["figure"])
     checks = xr.Dataset(
         {

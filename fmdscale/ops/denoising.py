@@ -12,6 +12,7 @@ from fmdscale.kernels.denoise.pipeline import denoise_frames
 from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, map_frames
 from fmdscale.ops.camera import Camera, Origin, corrected
+from fmdscale.ops.halos import mark_input
 from fmdscale.ops.images import Images, finish, labelled, same_kind
 from fmdscale.ops.methods import DEFAULT_METHOD, make_denoiser
 from fmdscale.ops.model_guard import ModelGuard
@@ -101,10 +102,11 @@ def denoise(
         step["neighbours"] = "auto" if limit is None else limit
     guard, key = ModelGuard.of(noise, array), (step, denoiser.needs_gpu)
     if denoiser.with_context and limit != 0 and any(array.sizes.get(dim, 1) > 1 for dim in SERIES_DIMS):
-        values = denoise_with_neighbours(array, model, denoiser, guard, limit, key)
+        values, as_read = denoise_with_neighbours(array, model, denoiser, guard, limit, key)
     else:
-        values = _denoise_each(array, model, denoiser, guard, key)
+        values, as_read = _denoise_each(array, model, denoiser, guard, key), array.variable
     result = finish(values, array, "denoised", step, model.arrays)
+    mark_input(result, array, as_read)
     if isinstance(images, xr.DataArray) and not denoiser.blind:
         result = result.assign_coords(model.coords)
     return same_kind(result, images, axes)

@@ -79,6 +79,18 @@ def mark_frame_by_frame(result: Labelled, function: Callable[[xr.Variable], xr.V
         set_mark(result.data, "frame_by_frame", (function, images))
 
 
+def mark_input(result: Labelled, images: Labelled, as_read: xr.Variable) -> None:
+    """Say that the tasks of ``result`` read ``images`` in a way of their own, which `input_of` then shares."""
+    if result.chunks is not None and images.chunks is not None:
+        set_mark(result.data, "input", (images.data.name, images.dims, as_read))
+
+
+def input_of(result: Labelled, images: xr.DataArray) -> Labelled:
+    """The images, as the tasks of ``result`` have read them if those are its input."""
+    marked = result.chunks is not None and images.chunks is not None and get_mark(result.data, "input")
+    return marked[2] if marked and marked[:2] == (images.data.name, images.dims) else images
+
+
 def overlapping(array: Labelled, held: Held) -> xr.Variable:
     """The array in blocks that hold these indices, which may overlap.
 

@@ -25,7 +25,7 @@ from fmdscale.schema import FRAME_DIMS, SERIES_DIMS, block_shape
 _FEWEST_TIME_POINTS = 4  # with fewer, a stack of volumes is taken along z
 # The pixels that a frame and its neighbours may take up. Far planes help less than far captures.
 _WINDOW_PIXELS = {"capture": 2**28, "z": 2**26}
-_TASK_PIXELS = 5 * 2**24  # that one task writes at most, unless a shard has more
+_TASK_PIXELS = 2**27  # that one task writes at most, unless a shard has more
 
 
 def checked_limit(neighbours: Any) -> int | None:
@@ -76,9 +76,19 @@ def _spans(images: xr.DataArray, halos: Mapping[str, int]) -> dict[str, list[Arr
     return spans
 
 
+def _wanted(*indices: Array) -> list[range]:
+    """Where the planes and captures that a block writes lie in it.
+
+    Args:
+        indices: The planes that it holds and those that it writes, and the same for captures.
+    """
+    held_planes, planes, held_captures, captures = map(np.atleast_1d, indices)
+    pairs = (held_planes, planes), (held_captures, captures)
+    return [range(own[0] - held[0], own[-1] + 1 - held[0]) for held, own in pairs]
+
+
 def _denoise_block(
     frames: Array,
-    along_time: bool,
     *more: Array,
     denoiser: Denoiser,
     guard: ModelGuard,
@@ -89,15 +99,11 @@ def _denoise_block(
     """Denoise one block of a stack.
 
     Args:
-        more: The planes that the block holds and those that it writes, the same for captures, and the noise model.
+        more: The four arguments of `_wanted`, whether neighbours are mainly captures, and the noise model.
         expansions: The indices that give the frames, and each part of the model, both a z and a capture axis.
     """
-    held_planes, planes, held_captures, captures = map(np.atleast_1d, more[:4])
-    wanted = [
-        range(own[0] - held[0], own[-1] + 1 - held[0])
-        for held, own in ((held_planes, planes), (held_captures, captures))
-    ]
-    frames, *noise = (np.asarray(array)[index] for array, index in zip((frames, *more[4:]), expansions, strict=True))
+    wanted, along_time = _wanted(*more[:4]), more[4]
+    frames, *noise = (np.asarray(array)[index] for array, index in zip((frames, *more[5:]), expansions, strict=True))
     arrays = [frames, out[expansions[0]], *(np.broadcast_to(part, frames.shape[:2] + part.shape[2:]) for part in noise)]
     frames, out, *noise = arrays if along_time else [array.swapaxes(0, 1) for array in arrays]
     lines, inside = wanted if along_time else reversed(wanted)
@@ -107,14 +113,23 @@ def _denoise_block(
     denoise_series(frames, models, (lines, inside), reach["capture" if along_time else "z"], denoiser, out)
 
 
-def _block_shape(frames: Array, along_time: Array, *more: Array, axes: Sequence[int]) -> tuple[int, ...]:
+def _own_frames(frames: Array, *indices: Array, expansion: tuple[Any, ...], out: Array) -> None:
+    planes, captures = _wanted(*indices)
+    out[expansion] = frames[expansion][planes.start : planes.stop, captures.start : captures.stop]
+
+
+def _block_shape(frames: Array, *more: Array, axes: Sequence[int]) -> tuple[int, ...]:
     return *(more[2 * axis + 1].shape[-1] for axis in axes), *frames.shape[-2:]
 
 
 def denoise_with_neighbours(
     images: xr.DataArray, model: NoiseInput, denoiser: Denoiser, guard: ModelGuard, limit: int | None, key: Any
-) -> xr.Variable:
-    """Each frame takes up to ``limit`` neighbours on each side along one axis, and one along the other."""
+) -> tuple[xr.Variable, xr.Variable]:
+    """Each frame takes up to ``limit`` neighbours on each side along one axis, and one along the other.
+
+    Returns:
+        The result, and the images as its tasks read them. Work on both reads nothing more if it takes the second.
+    """
     if images.chunks is None and any(array.chunks is not None for array in model.arrays):
         images = images.chunk(block_shape(images.sizes))
     series, along_time = [dim for dim in SERIES_DIMS if dim in images.dims], _along_time(images)
@@ -137,15 +152,23 @@ def denoise_with_neighbours(
         for parts in (held, wanted)
     ]
     expansions = [(*(slice(None) if dim in array.dims else None for dim in SERIES_DIMS), ...) for array, _ in inputs]
-    return map_frames(
+    sizes = {dim: tuple(map(len, wanted[dim])) for dim in series} | {dim: images.sizes[dim] for dim in FRAME_DIMS}
+    shape = partial(_block_shape, axes=[SERIES_DIMS.index(dim) for dim in series])
+    result = map_frames(
         "denoise",
         partial(_denoise_block, denoiser=denoiser, guard=guard, reach=reach, expansions=expansions),
-        [frames, Operand(along_time), *indices, *noise],
-        {dim: tuple(map(len, wanted[dim])) for dim in series} | {dim: images.sizes[dim] for dim in FRAME_DIMS},
+        [frames, *indices, Operand(along_time), *noise],
+        sizes,
         np.float32,
         key=key,
         along=series,
-        shape=partial(_block_shape, axes=[SERIES_DIMS.index(dim) for dim in series]),
+        shape=shape,
         in_place=True,
         gpu=denoiser.needs_gpu,
+    )
+    if images.chunks is None:
+        return result, images.variable
+    own = partial(_own_frames, expansion=expansions[0])
+    return result, map_frames(
+        "own_frames", own, [frames, *indices], sizes, images.dtype, along=series, shape=shape, in_place=True
     )

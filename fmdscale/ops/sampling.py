@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fmdscale.kernels.estimators.changes import POINTS, summarise
 from fmdscale.kernels.estimators.evidence import Evidence
 from fmdscale.kernels.estimators.series import Run, crop_run, measure_noise, measure_series
+from fmdscale.kernels.estimators.skimming import as_skimmed
 from fmdscale.kernels.estimators.subset import RUN, sampled_captures, sampled_planes, sampled_rows, sampled_runs
 from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, blocks_along, map_frames
+from fmdscale.ops.halos import overlapping
 from fmdscale.ops.rereading import read_again
+from fmdscale.ops.summaries import summaries_of
 from fmdscale.schema import FRAME_DIMS, SERIES_DIMS, block_shape
 
 _MOST_BLOCKS = 16
@@ -100,16 +102,15 @@ def _runs_along(frames: xr.Variable, along: str, pooled: Sequence[str]) -> Opera
     """Each sampled run, cropped in a task of its own."""
     runs = sampled_runs(frames.sizes[along], frames.sizes["y"], frames.sizes["x"])
     places, plane = np.concatenate(runs), xr.Variable((), 0)
-    picks: dict[str, Any] = {along: places}
+    held = {along: list(map(np.asarray, runs))}
     if along == "z" and "capture" in pooled:
-        picks["capture"] = 0
+        held["capture"] = [np.arange(1)]
     elif along == "capture" and "z" in pooled:
-        picks["z"] = sampled_planes(frames.sizes["z"])
-        plane = xr.Variable("z", picks["z"])
-    chunks = {along: tuple(map(len, runs))}
+        plane = xr.Variable("z", sampled_planes(frames.sizes["z"]))
+        held["z"] = list(plane.values[:, None])
     operands = [
-        Operand(frames.isel(picks).chunk(chunks | dict.fromkeys(FRAME_DIMS, -1)), (along, *FRAME_DIMS)),
-        Operand(xr.Variable(along, places).chunk(chunks), [along]),
+        Operand(overlapping(frames, held), (along, *FRAME_DIMS)),
+        Operand(xr.Variable(along, places).chunk({along: tuple(map(len, runs))}), [along]),
         Operand(xr.Variable((), along)),
         Operand(plane),
     ]
@@ -123,9 +124,11 @@ def _one_run(*_: Array) -> tuple[int, ...]:
 
 
 def _measure_parts(
-    summaries: Array, *runs: Array, axes: tuple[slice | None, ...], estimator: str, labels: Sequence[Array]
+    summaries: Array, *runs: Array, axes: tuple[slice | None, ...], estimator: str, labels: Sequence[Array], pixels: int
 ) -> Evidence:
-    return measure_series(summaries[axes], [run for some in runs for run in some.flat], estimator, labels)
+    return measure_series(
+        as_skimmed(summaries[axes], pixels), [run for some in runs for run in some.flat], estimator, labels
+    )
 
 
 def measure_stacks(images: xr.DataArray, pooled: Sequence[str], estimator: str) -> xr.Variable:
@@ -145,11 +148,10 @@ def measure_stacks(images: xr.DataArray, pooled: Sequence[str], estimator: str) 
     if not (split := [dim for dim in series if len(blocks_along(frames, dim)) > 1]):
         whole = [Operand(frames, [*series, *FRAME_DIMS])]
         return map_frames("measure_noise", partial(_measure_whole, **options), whole, {}, object, key=key)
-    frames, out = read_again(frames, split), {"point": POINTS, "figure": 3}
-    summaries = map_frames("summarise", summarise, [Operand(frames, FRAME_DIMS)], out, float)
-    parts = [Operand(summaries, [*series, *out])]
+    parts, pixels = [summaries_of(frames, series, split)], frames.sizes["y"] * frames.sizes["x"]
+    frames = read_again(frames, split)
     for dim in series:
         if frames.sizes[dim] > 1:
             frames = read_again(frames, split)  # a block that two passes shared would wait in memory for the second
             parts.append(_runs_along(frames, dim, series))
-    return map_frames("measure_noise", partial(_measure_parts, **options), parts, {}, object, key=key)
+    return map_frames("measure_noise", partial(_measure_parts, **options, pixels=pixels), parts, {}, object, key=key)

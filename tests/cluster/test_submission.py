@@ -120,7 +120,8 @@ def test_a_long_movie_is_calibrated_once_and_never_held_whole(tmp_path, monkeypa
     calibrating = Camera()
     fs.estimate_noise(calibrating.images({("B", 1): 160})).compute()
     with dask.config.set(num_workers=2):
-        assert fs.save(fs.denoise((camera := Camera()).images({("B", 1): 160})), tmp_path / "a.zarr").written == 40
+        clean = fs.denoise((camera := Camera()).images({("B", 1): 160}), "bm3d")
+        assert fs.save(clean, tmp_path / "a.zarr").written == 40
     assert camera.reads["B", 1] == 40 + calibrating.reads["B", 1]
     assert camera.most_alive <= 8
 

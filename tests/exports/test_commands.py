@@ -41,7 +41,7 @@ def test_denoise_records_its_recipe_and_noise_model_also_through_an_archive(tmp_
     for path in (tmp_path / target, tmp_path / f"exported-{target}"):
         np.testing.assert_array_equal(read_tczyx(path)[:, 0, 0], fs.denoise(frames, noise=(3, 0)), strict=True)
         record = read_record(path)
-        assert record["images"][0]["recipe"][-1]["method"] == "bm3d"
+        assert record["images"][0]["recipe"][-1]["method"] == "fmdnet"
         assert record["blocks"][0]["tables"]["a"]["values"] == 3
 
 

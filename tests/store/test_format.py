@@ -149,7 +149,7 @@ def test_a_result_keeps_its_noise_model_and_recipe(lab):
         np.testing.assert_array_equal(stored, expected)
         for name in ("a", "b", "offset"):
             np.testing.assert_array_equal(stored[name], expected[name])
-        assert stored.attrs["recipe"][-1]["method"] == "bm3d"
+        assert stored.attrs["recipe"][-1]["method"] == "fmdnet"
         assert stored.attrs["fmdscale_version"] == fs.__version__
 
 

@@ -58,7 +58,7 @@ def test_another_job_is_refused_unless_it_overwrites(lab, monkeypatch):
     raw = fs.open_archive(lab.archive).raw
     fs.save(first := fs.denoise(raw, noise=NOISE), lab.result)
     before = contents(lab.result)
-    for other in (fs.denoise(raw, noise=(2, 2)), fs.denoise(raw, noise=NOISE, profile="fast"), raw, first + 1):
+    for other in (fs.denoise(raw, noise=(2, 2)), fs.denoise(raw, noise=NOISE, profile="best"), raw, first + 1):
         with pytest.raises(fs.StoreError, match=r"another job.*--overwrite"):
             fs.save(other, lab.result)
     monkeypatch.setattr(guards, "__version__", "99")

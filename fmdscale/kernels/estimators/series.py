@@ -12,6 +12,7 @@ from fmdscale.kernels.estimators.changes import UNKNOWN, group_frames, summarise
 from fmdscale.kernels.estimators.evidence import Evidence
 from fmdscale.kernels.estimators.fitting import Line, fit_line
 from fmdscale.kernels.estimators.pieces import Parameters, Pieces
+from fmdscale.kernels.estimators.skimming import as_skimmed
 from fmdscale.kernels.estimators.stack import MOVING
 from fmdscale.kernels.estimators.subset import by_signal, crop_by_signal, sampled_planes, sampled_rows, sampled_runs
 from fmdscale.kernels.noise.model import assumed_offset
@@ -62,7 +63,8 @@ def measure_noise(stack: Array, estimator: str, labels: Sequence[Array] | None =
         Run("z", 0, run, partial(crop_run, stack[run.start : run.stop, 0], run.start))
         for run in (sampled_runs(planes, *frame) if planes > 1 else ())
     ]
-    return measure_series(summarise(stack), runs, estimator, labels or [np.arange(planes), np.arange(captures)])
+    summaries = as_skimmed(summarise(stack), stack[0, 0].size)
+    return measure_series(summaries, runs, estimator, labels or [np.arange(planes), np.arange(captures)])
 
 
 def _members(run: Run, is_member: Array) -> Array:

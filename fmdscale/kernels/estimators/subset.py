@@ -25,12 +25,13 @@ def sampled_captures(count: int) -> Array:
 def sampled_runs(count: int, height: int, width: int) -> list[range]:
     """Runs of consecutive frames from the start of a stack to its end, whatever its length.
 
-    The gaps between them grow with the distance from the start, and are never over a sixth of it.
+    The gaps between them grow with the distance from the start, and are never over a sixth of it, or a half if frames are large.
     """
     runs, start, length = [], 0, RUN if height * width <= _LARGE_FRAME else 2
+    in_an_octave = _RUNS_IN_AN_OCTAVE // (3 if height * width > _MOST_PIXELS else 1)
     while start < count:
         runs.append(range(start, min(start + length, count)))
-        start += max(start // _RUNS_IN_AN_OCTAVE // RUN, 1) * RUN
+        start += max(start // in_an_octave // RUN, 1) * RUN
     return runs
 
 
