@@ -63,9 +63,10 @@ def denoise(
 
     Args:
         images: A DataArray with ``y`` and ``x``, or an array ``(y, x)`` or ``(capture, y, x)``, in raw counts.
-        method: ``fmdnet`` or ``bm4d``, which use the neighbouring captures and planes. Each frame alone: ``bm3d``,
-            ``nlm``, ``purelet``, ``ksvd``, ``ksvd-dct``, ``ksvd-global``, ``epll``, ``wnnm``; ``dncnn`` or ``n2n``
-            with ``weights=``; or a function that denoises a frame with Gaussian noise of variance 1.
+        method: ``fmdnet``, the bundled network, or ``bm4d``, in which nothing is learned. Both use the neighbouring
+            captures and planes. These take each frame alone: ``bm3d``, ``nlm``, ``purelet``, ``ksvd``, ``ksvd-dct``,
+            ``ksvd-global``, ``epll``, ``wnnm``; ``dncnn`` or ``n2n`` with ``weights=``; or a function that denoises a
+            frame with Gaussian noise of variance 1.
         noise: An estimator's name, a pair ``(a, b)``, or a Dataset from `estimate_noise`.
             ``(0, sigma**2)`` is plain Gaussian noise.
         neighbours: The most frames that are used on each side of a frame, up to 31. With 0, each is taken alone.

@@ -16,7 +16,9 @@ def test_scores_are_those_of_circular_averages_against_the_mean(protocol):
     frames = ARCHIVE.raw.sel(sample="nuclei", fov=2).values[0].astype(float)
     stack = fs.estimate_noise(frames)
     noise = "auto" if protocol == "single" else stack.assign(a=stack.a / 2, b=stack.b / 2)
-    clean = [fs.denoise(frame, "bm3d", noise=noise).clip(0, 255) for frame in (frames + np.roll(frames, -1, axis=0)) / 2]
+    clean = [
+        fs.denoise(frame, "bm3d", noise=noise).clip(0, 255) for frame in (frames + np.roll(frames, -1, axis=0)) / 2
+    ]
     assert row.psnr == pytest.approx(
         np.mean([peak_signal_noise_ratio(frames.mean(axis=0), c, data_range=255) for c in clean]), abs=1e-4
     )
