@@ -25,7 +25,7 @@ def sampled_captures(count: int) -> Array:
 def sampled_runs(count: int, height: int, width: int) -> list[range]:
     """Runs of consecutive frames from the start of a stack to its end, whatever its length.
 
-    The gaps between them grow with the distance from the start, and are never over a sixth of it, or a half if frames are large.
+    The gaps between them grow to a sixth of the distance from the start, or to half of it if the frames are large.
     """
     runs, start, length = [], 0, RUN if height * width <= _LARGE_FRAME else 2
     in_an_octave = _RUNS_IN_AN_OCTAVE // (3 if height * width > _MOST_PIXELS else 1)
