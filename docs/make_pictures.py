@@ -85,7 +85,7 @@ def calcium():
         axes.plot(guide.dff[cell] - step * number, color="#1f6fb2", linewidth=1.2)
         axes.plot(true_dff - step * number, **LINES["truth"])
         y, x = np.argwhere(guide.cells[cell]).mean(axis=0)
-        panels["cells"].text(x + 6, y - 5, number + 1, color=OUTLINE, weight="bold")
+        panels["cells"].text(x - 1, y - 7, number + 1, color=OUTLINE, weight="bold")
     axes.set_yticks(-step * np.arange(len(largest)), [f"cell {number + 1}" for number in range(len(largest))])
     axes.set(xlabel="frame", xmargin=0)
     axes.set_title(f"ΔF/F, with the traces {step:.0f} apart", loc="left")
@@ -151,7 +151,7 @@ PICTURES = {"before-after": before_after, "calcium": calcium, "spots": spots, "z
 
 def save_small(figure, path):
     """With a palette, the file is a third of the size."""
-    figure.savefig(content := io.BytesIO(), dpi=100)
+    figure.savefig(content := io.BytesIO(), dpi=100, bbox_inches="tight")
     Image.open(content).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE, kmeans=2).save(path, optimize=True)
 
 

@@ -1,4 +1,4 @@
-"""Counts, sizes and lists in messages."""
+"""Wording counts, sizes and lists for messages."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,8 +20,10 @@ def first_and_more(names: Sequence[object]) -> str:
 
 
 def failure_lines(failed: Mapping[str, str]) -> list[str]:
+    """A line for each failed stack, with its name and the cause."""
     return [cause if cause.startswith(stack) else f"{stack}: {cause}" for stack, cause in failed.items()]
 
 
 def list_briefly(lines: Sequence[str], most: int = 20) -> str:
+    """The first lines, and a count of the rest."""
     return "\n".join([*lines[:most], *([f"... and {len(lines) - most} more."] if len(lines) > most else [])])

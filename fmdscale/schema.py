@@ -1,4 +1,8 @@
-"""The names of dimensions, and how frames are dealt into blocks."""
+"""The names of the dimensions and coordinates, and how a stack is divided into blocks.
+
+A frame is one image. A capture is one time point. A stack is all the captures and planes of one field of view (FOV) in
+one channel. A block is the part of a stack that one task computes, and a shard is the file that stores it.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -9,7 +13,7 @@ from fmdscale.errors import InputError
 
 FOV_DIMS = ("modality", "sample", "fov")
 FRAME_DIMS = ("y", "x")
-SERIES_DIMS = ("z", "capture")  # with a frame's, the dimensions inside a stack
+SERIES_DIMS = ("z", "capture")  # along which the frames of one stack lie
 FOV_FACTS = ("source", "files", "captures", "pixel_size", "pixel_aspect", "z_step", "frame_interval")  # coordinates
 # Further coordinates, each of which a dataset has only if its files record it.
 RECORDED = (
@@ -25,12 +29,13 @@ _BLOCK_FRAMES = 4096
 
 
 def stack_dims(dims: Iterable[Hashable]) -> tuple[str, ...]:
-    """The dimensions that tell stacks apart: the archive's first, then any others."""
+    """The dimensions that tell stacks apart: modality, sample and FOV first, then others such as channel."""
     others = [str(dim) for dim in dims if dim not in (*SERIES_DIMS, *FRAME_DIMS, *SPECTRUM_DIMS, "axis")]
     return (*(dim for dim in FOV_DIMS if dim in others), *(dim for dim in others if dim not in FOV_DIMS))
 
 
 def stored_order(dims: Iterable[Hashable]) -> tuple[str, ...]:
+    """The dimensions in the order that an archive stores them."""
     dims = tuple(dims)
     return (*stack_dims(dims), *(dim for dim in (*SERIES_DIMS, *FRAME_DIMS) if dim in dims))
 
@@ -44,7 +49,7 @@ def image_names(dataset: Any) -> list[str]:
 
 
 def block_shape(sizes: Mapping[Any, int]) -> dict[str, int]:
-    """One block, and so one shard: whole frames of one stack, in even runs."""
+    """The size of a block along each dimension. It holds whole frames of one stack, which is cut into equal parts."""
     shape = dict.fromkeys(stack_dims(sizes), 1) | {dim: sizes[dim] for dim in FRAME_DIMS}
     room = min(max(_BLOCK_PIXELS // max(sizes["y"] * sizes["x"], 1), 1), _BLOCK_FRAMES)
     for dim in reversed(SERIES_DIMS):

@@ -1,3 +1,5 @@
+"""The ``average`` command: running means of captures, or the mean of all."""
+
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
@@ -47,13 +49,14 @@ def average(
     saving: Saving = Saving(),
     running: Running = Running(),
 ) -> None:
-    """Average captures.
+    """Average consecutive captures, or all the captures of each stack.
 
     Args:
         source: An archive, a folder or one file; a path or a URL.
         target: A .tif, .ome.tif, .ome.zarr or .zarr, or a folder that mirrors the source's files.
-        n: Captures in each mean. By default all, which gives a still scene's ground truth.
-        mode: With -n: centered (the default), circular (as in FMD) or bin.
+        n: The number of captures in each mean. By default all, which gives a still scene's ground truth.
+        mode: Which captures go into each mean of -n: centered (a running mean, the default), circular (each capture
+            and those after it, as in FMD) or bin (means that do not overlap).
         align: Undo drift first, in whole pixels.
     """
     from fmdscale.datasets import captures_of, main_images

@@ -1,3 +1,5 @@
+"""The ``benchmark`` command, and the tables that it prints."""
+
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,7 +17,7 @@ Several = Annotated[tuple[str, ...], Parameter(consume_multiple=True)]
 
 
 def _like_the_paper(means: "pd.DataFrame", by: list[str]) -> "pd.DataFrame":
-    """A column of "PSNR / SSIM" for each level."""
+    """The table for still stacks, laid out as in the FMD paper: a column of "PSNR / SSIM" for each noise level."""
     keys = ["method", *by]
     cells = means.assign(
         cell=[f"{psnr:.2f} / {ssim:.4f}" for psnr, ssim in zip(means["psnr"], means["ssim"], strict=True)]
@@ -26,7 +28,7 @@ def _like_the_paper(means: "pd.DataFrame", by: list[str]) -> "pd.DataFrame":
 
 
 def _for_movies(means: "pd.DataFrame", by: list[str]) -> "pd.DataFrame":
-    """The gain over raw frames with its uncertainty, and the light that it saves."""
+    """The table for movies and z-stacks: the gain over raw frames with its uncertainty, and the light that it saves."""
 
     def cells(row: Any) -> dict[str, Any]:
         name = f"average of {row.window:.0f}" if row.method == "average" and row.window > 0 else row.method
@@ -83,22 +85,24 @@ def benchmark(
 
     Args:
         source: A movie or volume, an archive or folder of stacks, or FMD's test_mix.
-        methods: raw scores the noisy frames. By default, all that can run; for movies, the three fast ones.
-        against: The truth: mean (of a still stack's captures), reference or held-out (pixels). By default, what fits.
-        reference: The images without noise.
-        levels: Numbers of captures averaged.
-        protocol: single calibrates each frame alone, as the paper does; stack, once for each stack.
+        methods: The methods to compare, such as bm3d,fmdnet; raw scores the noisy frames. By default all that can run,
+            or for movies bm3d, bm4d and fmdnet.
+        against: What stands for the truth: mean (of a still stack's captures), reference, or held-out (pixels that are
+            hidden from the method). By default it is chosen for each stack.
+        reference: A source that holds the same images without noise.
+        levels: The noise levels for still stacks, as numbers of captures to average.
+        protocol: Estimate the noise in each single frame, as the paper does, or once for each stack.
         noise: The noise estimator. The paper's is foi.
-        fov: The held-out field of view, or all.
+        fov: The field of view to score, or all. The default is FMD's test FOV, or the source's only one.
         by: Also split the scores by these labels, such as modality,sample.
-        weights: For each network, METHOD=PATH.
+        weights: The weights file for each network that needs one, as METHOD=PATH.
         checkpoint: A file that keeps the scores. By default, one in the current folder that is removed at the end.
     """
     from fmdscale.lineage import hex_digest
     from fmdscale.studies import benchmark as study
 
     if not all(level.isdecimal() for level in listed(levels)) or not (fov == "all" or fov.isdecimal()):
-        raise InputError("--levels takes whole numbers, and --fov one or `all`.")
+        raise InputError("--levels takes whole numbers, and --fov takes one whole number or `all`.")
     path = checkpoint or Path(f".fmdscale-benchmark-{hex_digest([source, methods])}.jsonl")
     with running.session():
         groups = reading.open(source)

@@ -1,3 +1,5 @@
+"""The ``camera`` command: calibrating an sCMOS camera from dark frames and flat fields."""
+
 from typing import Annotated
 
 from cyclopts import Parameter

@@ -1,3 +1,5 @@
+"""The ``demo`` command: the whole job on simulated data."""
+
 from pathlib import Path
 
 from fmdscale.cli.options import Running
@@ -15,8 +17,8 @@ def demo(
     """Simulate a dim movie and a small archive, denoise and score them, and draw them before and after.
 
     Args:
-        folder: For the data, the results and the picture.
-        method: The denoiser.
+        folder: Where to write the data, the results and the picture.
+        method: The denoising method, as for the denoise command.
     """
     from fmdscale.studies.demo import run_demo
 

@@ -1,3 +1,5 @@
+"""The ``denoise`` command, and its summary of the checks on the result."""
+
 from typing import TYPE_CHECKING
 
 from fmdscale.cli.display import say

@@ -14,6 +14,8 @@ def say(line: str) -> None:
 
 
 class _Log:
+    """Shows progress as a plain line every few seconds, for a log file."""
+
     def __init__(self) -> None:
         self.last = time.monotonic()
 
@@ -27,6 +29,8 @@ class _Log:
 
 
 class _Bar(_Log):
+    """Shows progress as a bar, for a terminal."""
+
     def __init__(self, bar: Any) -> None:
         self.bar, self.task = bar, bar.add_task("", visible=False)
 
@@ -38,6 +42,7 @@ class _Bar(_Log):
 
 @contextmanager
 def progress_display() -> Iterator[_Log]:
+    """The display that suits standard error, for the length of a command."""
     if not sys.stderr.isatty():
         yield _Log()
         return
@@ -57,13 +62,15 @@ def progress_display() -> Iterator[_Log]:
 
 @contextmanager
 def mention_compiling() -> Iterator[None]:
-    """The first run would else stand still for a while, with no word of why."""
+    """Print one line when numba starts compiling, so that a first run does not seem to hang."""
     if "numba" not in sys.modules:  # this command has no kernels, and need not wait for numba to load
         yield
         return
     from numba.core import event
 
     class Listener(event.Listener):
+        """Prints the line at numba's first compile event."""
+
         lines = iter(["Compiling kernels for this CPU. Later runs reuse them."])
 
         def on_start(self, _: Any) -> None:

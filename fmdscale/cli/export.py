@@ -1,3 +1,5 @@
+"""The ``export`` command: converting images to another file format."""
+
 from typing import TYPE_CHECKING
 
 from fmdscale.cli.display import say

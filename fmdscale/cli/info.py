@@ -1,3 +1,5 @@
+"""The ``info`` command: a table of what a source holds."""
+
 from fmdscale.cli.options import Reading
 from fmdscale.cli.tables import TableFormat
 

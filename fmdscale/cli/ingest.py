@@ -1,3 +1,5 @@
+"""The ``ingest`` command: copying image files into an archive."""
+
 from dataclasses import asdict
 
 from fmdscale.cli.options import Files, Running, Saving, Writing

@@ -1,3 +1,5 @@
+"""The ``noise`` command: a table of each stack's noise model, clipping, drift and bleaching."""
+
 from typing import Annotated
 
 from cyclopts import Parameter

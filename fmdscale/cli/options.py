@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Groups of options that several commands share. Each field's docstring is its text in ``--help``."""
 
 import ast
 import math
@@ -23,6 +23,8 @@ _MAP_NAME = "(?:offset|variance|gain)="
 @Parameter(name="*", group="Reading the source")
 @dataclass(frozen=True)
 class Files:
+    """The options that say how to read image files."""
+
     pattern: str | None = None
     """Where the labels are in the files' paths, such as "{sample}_s{fov}_w{channel}_t{capture}.tif"."""
     axes: str | None = None
@@ -34,10 +36,12 @@ class Files:
 @Parameter(name="*", group="Reading the source")
 @dataclass(frozen=True)
 class Reading(Files):
+    """The options for reading a source, and for taking a part of it."""
+
     select: tuple[str, ...] = ()
     """A part of the source, such as sample=MICE,fov=3,4 or capture=0-9."""
     group: str | None = None
-    """One frame format, of those that `info` lists."""
+    """If the source has frames of several sizes or types, the group to use. `info` lists the groups."""
 
     def open(self, source: str, masked: bool = True) -> dict[str, "xr.Dataset"]:
         from fmdscale.io.opening import choose_group, open_groups
@@ -52,14 +56,19 @@ class Reading(Files):
 @Parameter(name="*", group="Where it runs")
 @dataclass(frozen=True)
 class Running:
+    """The options that say where a command's work runs."""
+
     scheduler: str | None = None
-    """A running dask scheduler: its address, or its scheduler file."""
+    """Run on a dask cluster. Give its scheduler's address, or its scheduler file."""
     cores: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None
-    """Without a scheduler, how many cores to use. By default, all that the process may."""
+    """Without a scheduler, how many cores to use. By default, all that are available."""
 
     @contextmanager
     def session(self, gpus: bool = False) -> Iterator[None]:
-        """With ``gpus``, a machine that has several gets a worker for each. A lone GPU is this process's."""
+        """Set up the scheduler and the progress display for a command.
+
+        With ``gpus``, a machine that has several GPUs starts a worker for each. A single GPU is used by this process.
+        """
         import dask.threaded
 
         from fmdscale.cluster.schedulers import join
@@ -83,6 +92,8 @@ class Running:
 @Parameter(name="*", group="Writing the target")
 @dataclass(frozen=True)
 class Writing:
+    """The options for a target that already exists, and for stacks that fail."""
+
     overwrite: bool = False
     """Delete what the target holds, once the new result is whole. Never the source, nor a folder of another program."""
     replace: bool = False
@@ -96,6 +107,8 @@ class Writing:
 @Parameter(name="*", group="Writing the target")
 @dataclass(frozen=True)
 class Saving(Writing):
+    """The options for writing a result, with its pixel type and format."""
+
     dtype: str | None = None
     """Round to an integer type, such as uint16, and count the pixels that are clipped."""
     format: str | None = None
@@ -106,21 +119,23 @@ class Saving(Writing):
 @Parameter(name="*", group="Calibration")
 @dataclass(frozen=True)
 class Pooling:
+    """The options that say which frames share a noise model."""
+
     by: str | None = None
-    """One noise model for each of these labels, such as modality,sample. By default, one for each stack."""
+    """Stacks that agree in these labels, such as modality,sample, share a noise model. By default each has its own."""
     per_frame: bool = False
-    """One noise model for each frame, as in the FMD paper."""
+    """Estimate a noise model for each frame, as the FMD paper does."""
     offset: float | None = None
     """The detector's offset in counts, if it is known."""
 
     def __post_init__(self) -> None:
         if self.per_frame and self.by is not None:
-            raise InputError("A model for each frame cannot be pooled too: give --per-frame or --by.")
+            raise InputError("--per-frame gives each frame a noise model, and --by shares one. Give only one of them.")
         if self.offset is not None and not math.isfinite(self.offset):
             raise InputError(f"--offset is {self.offset}, but must be a number of counts.")
 
     def options(self, images: "xr.DataArray") -> dict[str, Any]:
-        """For `estimate_noise`. Channels always keep a model each."""
+        """These options as arguments of `estimate_noise`. Channels never share a model."""
         dim: list[str] | None = [] if self.per_frame else None
         if self.by is not None:
             kept = listed([self.by])
@@ -133,6 +148,8 @@ class Pooling:
 @Parameter(name="*", group="An sCMOS camera")
 @dataclass(frozen=True)
 class CameraOptions:
+    """The options that give an sCMOS camera's maps."""
+
     camera: str | None = None
     """Its maps: a file from `fmdscale camera`, a folder of a maker's TIFFs, or offset=FILE,variance=FILE,gain=FILE."""
     origin: str | None = None
@@ -162,13 +179,13 @@ def mention_defects(datasets: Iterable["xr.Dataset"]) -> None:
 
 
 def listed(arguments: Sequence[str]) -> list[str]:
-    """Items given apart or with commas."""
+    """The items of an option that may be repeated, or given once with commas."""
     return [item.strip() for argument in arguments for item in argument.split(",") if item.strip()]
 
 
 def named_values(arguments: Sequence[str], flag: str) -> dict[str, str]:
     if wrong := [argument for argument in arguments if "=" not in argument]:
-        raise InputError(f"{flag} takes NAME=VALUE, unlike {wrong[0]!r}.")
+        raise InputError(f"{flag} takes NAME=VALUE, but was given {wrong[0]!r}.")
     return dict(argument.split("=", 1) for argument in arguments)
 
 
@@ -182,6 +199,8 @@ def _literal(text: str) -> Any:
 @Parameter(name="*", group="Options of the method")
 @dataclass(frozen=True)
 class MethodOptions:
+    """The options that are passed on to the denoising method."""
+
     profile: str | None = None
     """For bm3d: default or fast. For fmdnet: default or best."""
     neighbours: int | None = None
@@ -191,11 +210,11 @@ class MethodOptions:
     data_range: float | None = None
     """For networks that expect 8-bit counts: the value that stands for 255."""
     option: tuple[str, ...] = ()
-    """Any other, as NAME=VALUE."""
+    """Any other option of the method, as NAME=VALUE."""
 
     def given(self) -> dict[str, Any]:
         named = {name: value for name, value in vars(self).items() if value is not None and name != "option"}
         others = {name.replace("-", "_"): text for name, text in named_values(self.option, "--option").items()}
         if taken := others.keys() & {"images", "method", "noise"}:
-            raise InputError(f"--option is for the method's own options, and {min(taken)!r} is none.")
+            raise InputError(f"--option is for the method's own options, and {min(taken)!r} is not one of them.")
         return named | {name: _literal(text) for name, text in others.items()}

@@ -1,3 +1,5 @@
+"""The ``report`` command: an HTML page about a source and its result."""
+
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -18,13 +20,13 @@ def report(
     reading: Reading = Reading(),
     running: Running = Running(),
 ) -> None:
-    """Write one page on the noise, drift, bleaching and clipping, with the stacks that need attention first.
+    """Write an HTML page on the noise, drift, bleaching and clipping, with the stacks that need attention first.
 
     Args:
         source: An archive, a folder or one file; a path or a URL.
-        denoised: Its result, to show before and after, and the PSNR gain.
-        target: The page. An earlier report is replaced, and nothing else.
-        stacks: The most to measure. Beyond that, they are sampled evenly from the configurations.
+        denoised: The source's denoised result. The page then also shows before and after, and the PSNR gain.
+        target: The .html file to write. It replaces an earlier report, but no other kind of file.
+        stacks: The most stacks to measure. Of a larger source, each sample and channel gets an equal share.
     """
     from fmdscale.io.storage.location import Location, redact
     from fmdscale.messages import list_briefly, plural

@@ -12,13 +12,15 @@ if TYPE_CHECKING:
 
 
 def _inert(cell: Any) -> Any:
-    """A spreadsheet would run a label that starts like a formula."""
+    """Put a quote before a label that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
 @Parameter(name="*", group="Output")
 @dataclass(frozen=True)
 class TableFormat:
+    """The options that choose how a table is printed."""
+
     json: bool = False
     """Print JSON: a list with an object for each row."""
     csv: bool = False

@@ -1,3 +1,5 @@
+"""The ``train`` command: fine-tuning fmdnet, or training one of the FMD paper's networks."""
+
 from fmdscale.cli.display import say
 from fmdscale.cli.options import CameraOptions, Reading, Running
 
@@ -28,20 +30,21 @@ def train(
 
     Args:
         source: An archive, a folder or one file; a path or a URL.
-        run_dir: For the weights, the log and the curve.
+        run_dir: The folder for the weights, the log and the learning curve.
         model: fmdnet (fine-tuned), or dncnn, dncnn-direct, n2n or n2n-bn (from scratch).
-        branch: Of fmdnet: context, for frames with neighbours, or frame. By default, frame if the scenes hold still.
-        minutes: The time budget. Without this or --steps, 10.
-        steps: The number of steps, which makes a run repeatable.
+        branch: Which part of fmdnet learns: context (for frames with neighbours) or frame (for a frame alone). By
+            default, frame if the scenes hold still.
+        minutes: How long to train. Without this or --steps, 10 minutes.
+        steps: How many steps to train. Unlike --minutes, this makes a run repeatable.
         preset: default, or paper for the FMD paper's recipe.
-        learning_rate: The peak of its one cycle.
-        batch: Crops in a step, over all workers.
-        crop: Their side, in pixels.
+        learning_rate: The highest learning rate. It rises to this early in the run, and then falls.
+        batch: The number of crops in each step, over all workers together.
+        crop: The side of each crop, in pixels.
         held_out: The FOV to validate on. By default 19, or else the last.
-        weights: To start from.
+        weights: A weights file to start from.
         device: cpu or cuda. By default, a GPU where there is one.
-        workers: How many train together: the scheduler's, or this machine's GPUs.
-        seed: For the initial weights and the crops.
+        workers: How many of the scheduler's workers, or of this machine's GPUs, train together.
+        seed: The random seed for the initial weights and the crops.
     """
     from fmdscale.io.storage.location import redact
     from fmdscale.training import train as job

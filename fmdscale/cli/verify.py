@@ -1,3 +1,5 @@
+"""The ``verify`` command: testing every checksum in an archive."""
+
 from fmdscale.cli.display import say
 from fmdscale.cli.options import Running
 from fmdscale.cli.tables import TableFormat

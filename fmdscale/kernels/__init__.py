@@ -1,1 +1,1 @@
-"""Numpy and numba on frames. Nothing here knows of xarray, dask or files."""
+"""The arithmetic, in numpy and numba, on plain arrays. Nothing here knows of xarray, dask or files."""

@@ -1,4 +1,4 @@
-"""Changes of local brightness, such as cells that light up, which are too faint to show pixel by pixel."""
+"""Detecting local changes of brightness, such as cells that light up, that are too faint to show in single pixels."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def activity(sample: Array, count: int) -> float:
     """How many times more the means of 8x8 blocks vary over a stack than from one capture to the next.
 
     It is 1 for a still scene, whatever its noise. Bleaching, flicker and a steady creep are taken out of each block
-    first. The figure is less three standard errors, and is NaN if it cannot be measured.
+    first. Three standard errors are subtracted, and the figure is NaN if it cannot be measured.
 
     Args:
         sample: ``(plane, capture, y, x)``, the `sampled_captures` of a stack of ``count``.

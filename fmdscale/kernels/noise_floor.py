@@ -24,6 +24,8 @@ _MOST_SIGNAL = 0.05  # of the variance; past this, it is too uncertain to allow 
 
 
 class Floor(NamedTuple):
+    """The noise that was measured in a movie: its variance, how certain that is, and how it is correlated."""
+
     variance: float
     scatter: float  # its standard error, as an estimate of the noise in these very pixels
     doubt: float  # how far signal or weak correlation may have moved it
@@ -66,7 +68,7 @@ def _signal_among(power: Array) -> float:
 
 
 def noise_floor(frames: Floats) -> Floor:
-    """For ``(..., frame, y, x)``, without NaN."""
+    """Measure the noise in frames ``(..., frame, y, x)`` that hold no NaN."""
     centred = frames - frames.mean(dtype=float).astype(np.float32)
     power = np.square(fft.dctn(centred, axes=(-3, -2, -1), norm="ortho")).reshape(-1, *frames.shape[-3:])
     stacks, power = len(power), power.mean(axis=0)

@@ -1,4 +1,4 @@
-"""Integer output."""
+"""Rounding results to integer types, and counting the pixels that do not fit."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""One pool of threads per process, so that tasks share the cores however many of them run."""
+"""A parallel map over one thread pool for each process, so that any number of tasks share the cores."""
 
 import os
 import threading
@@ -28,7 +28,10 @@ def _pool(cores: int, process: int) -> ThreadPoolExecutor:
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], cores: int | None = None) -> list[Result]:
-    """Map over the pool. A task gives its ``cores``; calls nested in it leave that out."""
+    """Apply a function to each item on the pool's threads, and give the results in order.
+
+    The outermost call gives ``cores``. A call from inside ``function`` leaves it out, and gets that item's share.
+    """
     nested = cores is None
     cores = getattr(_local, "cores", 1) if cores is None else cores
     budget = available_cores() if nested else cores
@@ -58,7 +61,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], core
 def parallel_map_in_runs(
     function: Callable[[Item], Result], items: Sequence[Item], values: int, cores: int | None = None
 ) -> list[Result]:
-    """For items of this many values each: small ones go in runs, long enough to be worth a thread."""
+    """`parallel_map` for items of ``values`` numbers each. Small items are batched, so that each thread has enough work."""
     step = max(_VALUES_PER_RUN // values, 1)
     runs = [items[start : start + step] for start in range(0, len(items), step)]
     return [result for run in parallel_map(lambda run: list(map(function, run)), runs, cores) for result in run]

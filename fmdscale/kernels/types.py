@@ -1,4 +1,4 @@
-"""Names for the arrays that kernels exchange."""
+"""The array types that kernels take and return."""
 
 from typing import Any, TypeAlias
 
@@ -10,7 +10,7 @@ Floats: TypeAlias = NDArray[np.float32]
 
 
 def as_floats(array: Array) -> Floats:
-    """The one layout that kernels are compiled for. Copies only where it must."""
+    """An array as contiguous, writable float32, which is what kernels are compiled for. It is copied only if need be."""
     if type(array) is np.ndarray and array.dtype == np.float32 and array.flags.carray:
         return array  # `require` takes as long as a small frame's arithmetic
     return np.require(array, np.float32, ["C", "W", "A", "E"])

@@ -1,1 +1,1 @@
-"""Labelled and lazy: xarray in, xarray out. The arithmetic is in `kernels`."""
+"""Operations on labelled, lazy arrays. They check arguments and build dask graphs; the arithmetic is in `kernels`."""

@@ -1,4 +1,4 @@
-"""How bright frames are, and how much of them the detector clipped."""
+"""Measuring how bright frames are, and how much of them the detector clipped."""
 
 import xarray as xr
 

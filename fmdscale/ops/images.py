@@ -1,4 +1,4 @@
-"""What goes into and comes out of an operation: labelled arrays, or plain numpy ones."""
+"""The way in and out of every operation: naming its input's axes, matching labels, and labelling its result."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from fmdscale.kernels.types import Array
 from fmdscale.lineage import Lineage, Step, attach, lineage_of, take
 from fmdscale.schema import FOV_DIMS, FRAME_DIMS, SPECTRUM_DIMS, check_frame_size, is_image, stack_dims
 
-_MODEL = ("a", "b", "offset", "pieces")  # a denoised input carries them, and they hold for nothing made from it
+_MODEL = ("a", "b", "offset", "pieces")  # a result's noise model, which does not hold for what is made from it
 
 Images = TypeVar("Images", xr.DataArray, Array)
 
@@ -32,7 +32,10 @@ def labelled(images: Any, what: str = "images", axes: str | None = None) -> xr.D
 
 
 def labelled_like(other: Any, images: xr.DataArray, what: str) -> xr.DataArray:
-    """A second input. If it does not name its axes as we do, they are the images', with or without ``capture``."""
+    """`labelled` for a second input, such as a reference.
+
+    If its axes have no names that we know, it is taken to have those of ``images``, with or without ``capture``.
+    """
     for dims in (images.dims, tuple(dim for dim in images.dims if dim != "capture")):
         if np.shape(other) == tuple(images.sizes[dim] for dim in dims) and not isinstance(other, xr.Dataset):
             if not isinstance(other, xr.DataArray):
@@ -43,20 +46,20 @@ def labelled_like(other: Any, images: xr.DataArray, what: str) -> xr.DataArray:
 
 
 def our_names(dims: str | Sequence[str] | None, images: Any, axes: str | None) -> list[str] | None:
-    """Dimensions that the caller names as the images do, by our names."""
+    """Translate dimension names that the caller gave, such as bioio's ``T``, into ours."""
     names = renaming(images, axes) if isinstance(images, xr.DataArray) else {}
     return None if dims is None else [names.get(dim, dim) for dim in ([dims] if isinstance(dims, str) else dims)]
 
 
 def with_their_names(result: Labelled, images: Any, axes: str | None = None) -> Labelled:
-    """A result with the caller's names for the dimensions of the images."""
+    """Rename a result's dimensions back to the names that the caller's images had."""
     names = renaming(images, axes) if isinstance(images, xr.DataArray) else {}
     theirs = {ours: theirs for theirs, ours in names.items() if ours in result.dims}
     return result.rename(theirs) if theirs else result
 
 
 def same_kind(result: xr.DataArray, images: Images, axes: str | None = None) -> Images:
-    """A result as the kind of array that the caller gave."""
+    """Return a result as the kind of array that the caller gave: a DataArray, or a plain numpy or dask array."""
     if isinstance(images, xr.DataArray):
         return with_their_names(result, images, axes)
     return cast(Images, result.data[()] if result.chunks is None else result.data)
@@ -70,7 +73,7 @@ def require_captures(images: xr.DataArray, least: int, purpose: str) -> None:
 
 
 def cover(other: xr.DataArray, images: xr.DataArray, what: str) -> xr.DataArray:
-    """The part of ``other`` that has the images' labels, in their order. Labels are never joined silently."""
+    """Select from ``other`` the labels that the images have, in their order. A label that it lacks is an error."""
     if names := {theirs: ours for theirs, ours in renaming(other).items() if ours in images.dims}:
         other = other.rename(names)
     positions: dict[str, Any] = {}
@@ -94,6 +97,7 @@ def cover(other: xr.DataArray, images: xr.DataArray, what: str) -> xr.DataArray:
 
 
 def matched_reference(reference: Any, images: xr.DataArray) -> xr.DataArray:
+    """A reference, checked against the images and put in their order."""
     matched = cover(labelled_like(reference, images, "reference"), images, "The reference")
     for name in (*FOV_DIMS, "channel"):
         # A reference picked with `.sel` keeps its label as a scalar: it is the truth of that stack alone.

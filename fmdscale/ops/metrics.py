@@ -1,4 +1,4 @@
-"""Scores against a reference, one for each frame."""
+"""Image quality against a reference: PSNR and SSIM for each frame."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""Drift between captures."""
+"""Measuring the drift between captures, and undoing it."""
 
 from typing import Any
 

@@ -1,6 +1,7 @@
-"""Reading an array a second time, through tasks of its own.
+"""Reading a lazy array again for a second pass over it, in place of keeping it in memory.
 
-A pass over many blocks that shared its reads with a later pass would keep them all in memory.
+If two passes, such as calibration and denoising, shared their read tasks, dask would hold every block of a stack until
+the second pass had used it.
 """
 
 from collections.abc import Iterable
@@ -16,7 +17,7 @@ _MOST_SPARSE_BLOCKS = 2**22
 
 
 def read_again(variable: xr.Variable, across: Iterable[str]) -> xr.Variable:
-    """The variable with reads of its own, for a pass across these dimensions. Within one block, the read is shared."""
+    """A copy of the variable with its own read tasks, for a pass along ``across``. One block is not read twice."""
     if all(len(variable.chunksizes.get(dim, ())) < 2 for dim in across):
         return variable
     lineage, blocks = lineage_of(variable), variable.data.npartitions

@@ -1,4 +1,4 @@
-"""Images as integers."""
+"""The integer types that a result can be rounded to."""
 
 from typing import Any
 

@@ -65,7 +65,7 @@ def _resolve(groups: Mapping[str, xr.Dataset], dim: str, asked: Sequence[Any]) -
 
 
 def _with_true_coordinates(dataset: xr.Dataset, positions: Mapping[str, Any]) -> xr.Dataset:
-    """Recount the captures. Every other capture or plane lies twice as far from the next; uneven ones have no step."""
+    """Update ``captures``, ``frame_interval`` and ``z_step`` after a selection. Uneven steps make a spacing NaN."""
     changed = {}
     if "capture" in positions and "captures" in dataset.coords:
         changed["captures"] = np.searchsorted(positions["capture"], dataset["captures"].values)
@@ -76,7 +76,11 @@ def _with_true_coordinates(dataset: xr.Dataset, positions: Mapping[str, Any]) ->
 
 
 def _taken(array: xr.DataArray, positions: Mapping[str, Any]) -> xr.Variable:
-    """Whole stacks that were just opened are opened anew, since dask would list a task for every cell of the grid."""
+    """The array at these positions.
+
+    Stored stacks are opened again with only the selected ones, since slicing would make dask list a task for every
+    combination of labels, including those that were never captured.
+    """
     lineage = None if array.chunks is None else lineage_of(array)
     if lineage is None or lineage.reader is None or array.dims != stored_order(array.dims):
         return take(array, positions).variable

@@ -1,1 +1,1 @@
-"""Simulation, benchmarks and reports, built from the layers below."""
+"""Whole analyses that combine the operations: simulation, surveys, camera calibration, benchmarks and reports."""

@@ -35,7 +35,7 @@ _HELD_OUT_FOV = 19
 
 
 class _Movies(NamedTuple):
-    """The stacks of one dataset that are scored as a whole."""
+    """The stacks of one dataset that are denoised with their neighbouring frames. ``scored`` is True for each."""
 
     images: xr.DataArray
     truth: xr.DataArray | None
@@ -55,7 +55,10 @@ def _run(
     what: str,
     figures: Callable[[Array], list[float]],
 ) -> Iterator[tuple[dict[str, Any], list[float]]]:
-    """Each wanted stack's labels, and the ``figures`` of its scores. Those in the checkpoint are not computed again."""
+    """Compute the scores of the ``wanted`` stacks, and give each stack's labels with its summary by ``figures``.
+
+    Stacks that are in the checkpoint are not computed again.
+    """
     ids = lineage_of(scores).ids.transpose(*wanted.dims).values
 
     def keep(stack: tuple[int, ...], values: dict[str, Array]) -> None:
@@ -94,6 +97,7 @@ def _test_data(source: Data, fov: int | None) -> tuple[list[xr.Dataset], bool]:
 
 
 def _truth_of(dataset: xr.Dataset, reference: Data | None, against: str) -> xr.DataArray | None:
+    """The noise-free images to score against, or None if there are none that fit."""
     images = main_images(dataset)
     if reference is not None:
         given = next(map(main_images, groups_of(reference).values()))
@@ -105,7 +109,7 @@ def _truth_of(dataset: xr.Dataset, reference: Data | None, against: str) -> xr.D
     own = dataset.get("reference") if images.name != "reference" else None
     if own is None and against == "reference":
         raise InputError("The source has no reference. Give one with --reference, or score --against held-out.")
-    # One image for many captures may be that of the first alone.
+    # A single reference image may show only the first capture, and so be no truth for the later ones.
     has_every_frame = own is not None and own.sizes.get("capture", 1) == images.sizes.get("capture", 1)
     return own if against == "reference" or (against == "auto" and has_every_frame) else None
 
@@ -214,7 +218,7 @@ def benchmark(
     if min(levels, default=0) < 1:
         raise InputError("A noise level is the number of captures averaged: 1 or more.")
     if reference is not None and against not in ("auto", "reference"):
-        raise InputError(f"A reference is of no use against {against!r}. Leave out one of the two.")
+        raise InputError(f"A reference is not used when scoring against {against!r}. Leave out one of the two.")
     asked, weights, options = [methods] if isinstance(methods, str) else methods, weights or {}, dict(options or {})
     neighbours = checked_limit(options.pop("neighbours", None))
     settings = _settings(asked or [*ready_methods(), *weights], weights, options)

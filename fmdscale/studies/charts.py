@@ -1,4 +1,4 @@
-"""Drawing measured values on given axes, for the report and for the public plots alike."""
+"""The charts of the report and of `fmdscale.plots`. Each draws values that are already measured on matplotlib axes."""
 
 import numpy as np
 import xarray as xr
@@ -16,7 +16,7 @@ _BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9730d", "#7a838c"
 
 
 def calibrate(stack: xr.DataArray) -> tuple[Array, Calibration]:
-    """The model that `estimate_noise` gives for a bounded part of one stack, after the curve that it is fitted to."""
+    """Measure the noise in a limited part of one stack. Gives the points of variance against mean, and their fit."""
     evidence = measure_stacks(bounded_part(stack), pooled_dims(stack, None), "auto").values.item()
     return evidence.curve, fit_noise([evidence])
 
@@ -84,7 +84,7 @@ def _lines(axes: Axes, values: xr.DataArray, colour: str, label: str | None = No
 
 
 def _at_least(axes: Axes, low: float, high: float) -> None:
-    """Keep a scale from magnifying what is negligible."""
+    """Widen the y axis to this range, so that negligible changes look negligible."""
     bottom, top = axes.get_ylim()
     axes.set_ylim(min(bottom, low), max(top, high))
 

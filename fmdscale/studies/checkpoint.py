@@ -10,7 +10,7 @@ _HEADING = "fmdscale benchmark scores 1"
 
 
 class Checkpoint:
-    """Scores by their stack's id, a line each. Without a path, they are kept in memory alone."""
+    """A file with a line of JSON for each scored stack, by its id. Without a path, scores are kept only in memory."""
 
     def __init__(self, path: Source | None) -> None:
         self.path = Path(path) if path else None
@@ -18,9 +18,9 @@ class Checkpoint:
         if self.path and self.path.exists():
             with self.path.open(errors="replace") as file:
                 if file.read(len(_HEADING)) not in (_HEADING, ""):
-                    raise InputError(f"{self.path} exists and is no benchmark's checkpoint. Choose another name.")
+                    raise InputError(f"{self.path} exists and is not a benchmark's checkpoint. Choose another name.")
                 lines = file.read().split("\n")
-        # A kill can cut a line short.
+        # A run that was killed may have left an incomplete line.
         self.scores: dict[int, list[float]] = dict(json.loads(line) for line in lines if line.endswith("]]"))
 
     def add(self, key: int, scores: list[float]) -> None:

@@ -1,4 +1,4 @@
-"""The main job from end to end, on a simulated archive and a simulated dim movie."""
+"""The demo: simulate a dim movie and a small archive, denoise both, and draw them before and after."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -63,7 +63,7 @@ def _scores(versions: Versions) -> pd.DataFrame:
 
 
 def run_demo(folder: Path, method: str) -> pd.DataFrame:
-    """Each sample's scores against its truth, before and after."""
+    """Write the data, the results and the picture to ``folder``. Gives each sample's PSNR and SSIM, before and after."""
     # The movie has about two photons a pixel, through a photomultiplier.
     dim = simulate("calcium", captures=160, shape=(128, 128), photons=6, gain=8, excess_noise=1.3)
     movie = _denoised(dim, folder / "movie.zarr", folder / f"movie-{method}.zarr", method)

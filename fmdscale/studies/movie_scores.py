@@ -1,4 +1,4 @@
-"""Scoring a denoiser on a movie or volume: against the truth where there is one, and else on held-out pixels."""
+"""Scoring a denoiser on a movie or z-stack: against the truth if it is known, and otherwise on held-out pixels."""
 
 import math
 import time
@@ -70,7 +70,7 @@ def _mean_squared_error(result: Array, truth: Array) -> SquaredError:
 
 
 class _Judge:
-    """Measures the errors of methods on one clip."""
+    """Measures the squared error of methods on one clip, against its truth or on held-out pixels."""
 
     def __init__(self, clip: xr.DataArray, truth: Array | None) -> None:
         self.clip, self.truth = clip, truth
@@ -108,7 +108,7 @@ class _Judge:
         return MovieScore(frames, psnr, gain=gain, uncertainty=uncertainty, least_gain=least_gain)
 
     def vetted_score(self, error: SquaredError, result: Array, peak: float) -> MovieScore:
-        """No held-out score where the scene seems to have been removed: those pixels would take it for noise too."""
+        """`score`, unless the result seems to have lost part of the scene, which held-out pixels would count as noise."""
         if self.truth is None:
             raw = self.clip.values
             risks = np.array([harm_risk(measure_residual(raw[at], result[at])) for at in np.ndindex(raw.shape[:2])])
@@ -118,7 +118,7 @@ class _Judge:
 
 
 def _running_mean(clip: xr.DataArray, n: int) -> xr.DataArray:
-    """Along the clip's second axis, be that time or depth."""
+    """The mean of ``n`` frames along the clip's second axis, which may be time or depth."""
     return average(xr.DataArray(clip.values, dims=CLIP_DIMS), n)
 
 

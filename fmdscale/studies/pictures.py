@@ -1,4 +1,4 @@
-"""Frames on scales that let them be compared by eye."""
+"""Choosing the grey scales on which a raw frame, its result and their difference are shown."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ _GREY, _SIGNED = (matplotlib.colormaps[name].with_extremes(bad=_NAN_COLOUR) for 
 
 
 class Picture(NamedTuple):
+    """An image with its colour map, and the values at the two ends of that map."""
+
     values: Array
     low: float
     high: float
@@ -20,14 +22,14 @@ class Picture(NamedTuple):
 
 
 def _range(values: Array, percentiles: tuple[float, float]) -> tuple[float, float]:
-    """Never empty, so that a blank frame can be drawn too."""
+    """The values at two percentiles. The second is always the larger, so that a blank frame can be drawn too."""
     known = values[np.isfinite(values)]
     low, high = map(float, np.percentile(known, percentiles)) if known.size else (0.0, 0.0)
     return low, high if high > low else max(float(known.max(initial=low)), low + 1)
 
 
 def pictures(raw: Array, denoised: Array | None = None) -> dict[str, Picture]:
-    """``raw``, and with a result, ``denoised`` and the ``residual``, raw minus denoised. The result sets the scale."""
+    """The pictures ``raw`` and, given a result, ``denoised`` and ``residual`` (raw minus denoised)."""
     raw = raw.astype(np.float64)
     if denoised is None:
         return {"raw": Picture(raw, *_range(raw, (0.1, 99.9)), _GREY)}

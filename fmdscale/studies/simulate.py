@@ -29,6 +29,8 @@ from fmdscale.schema import FOV_DIMS, SERIES_DIMS, SPECTRUM_DIMS, block_shape, c
 
 @dataclass(frozen=True)
 class _Experiment:
+    """The settings of one call to `simulate`. It draws any frame of any FOV on demand, with or without noise."""
+
     detector: Detector
     microscope: Recording  # all that the fields of view have in common
     drift: float
@@ -86,7 +88,7 @@ def _check_range(lowest: float, highest: float, **settings: float) -> None:
 
 
 def _detectors(detector: Detector, maps: CameraMaps, shape: tuple[int, int]) -> tuple[Detector, Detector]:
-    """The detector with a camera's typical pixel everywhere, and with its own pixels."""
+    """Two detectors for a camera: one whose pixels are all like its typical pixel, and one with its real pixels."""
     if maps.offset.shape != tuple(shape):
         raise InputError(f"The camera's maps have shape {maps.offset.shape}. Give that shape, not {shape}.")
     typical = {"gain": maps.typical_gain, "read_noise": maps.typical_variance**0.5, "offset": maps.typical_offset}

@@ -28,7 +28,7 @@ _warm: set[tuple[int, type]] = set()  # the denoisers that this process has run
 
 
 class Case(NamedTuple):
-    """One noise level of one dataset."""
+    """The frames of one dataset at one noise level, and their truth. ``level`` is the number of captures averaged."""
 
     level: int
     noisy: xr.DataArray
@@ -85,7 +85,7 @@ def _calibrate(case: Case, estimator: str, protocol: str) -> xr.Dataset:
 
 
 def frame_scores(case: Case, method: str, denoiser: Denoiser | None, estimator: str, protocol: str) -> xr.DataArray:
-    """Each frame's `SCORES`, lazily. A method that could use the other captures must not: they are in the truth."""
+    """Each frame's `SCORES`, lazily. Frames are denoised alone, since the truth is made from the other captures."""
     model = noise_input(
         _calibrate(case, estimator, protocol) if denoiser and not denoiser.blind else (0, 0), case.noisy
     )

@@ -1,4 +1,4 @@
-"""The noise and the state of each stack, as a table."""
+"""Measuring each stack's noise, brightness, clipping, drift and bleaching, as a table."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -71,7 +71,7 @@ def _columns(noise: xr.Dataset, frames: xr.Dataset) -> xr.Dataset:
 
 
 def noise_of(dataset: xr.Dataset, estimator: str, **options: Any) -> xr.Dataset:
-    """An estimator that needs a reference gets the dataset's own, or else the mean of the captures."""
+    """`estimate_noise` on a dataset. An estimator that needs a reference gets the dataset's, or the captures' mean."""
     images = main_images(dataset)
     if estimator in PAIRED_ESTIMATORS:
         options["reference"] = dataset["reference"] if "reference" in dataset else ground_truth(images)

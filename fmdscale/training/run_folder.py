@@ -20,12 +20,14 @@ _SECONDS_BETWEEN_REPORTS = 1
 
 @dataclass
 class RunFolder:
+    """The folder in which a run keeps its settings, weights, log and learning curve."""
+
     root: Location
     report: Any = None  # told the share that is done
     reported: float = 0.0
 
     def claim(self, description: dict[str, Any]) -> None:
-        """Take an empty folder, or go on in the same run's."""
+        """Start a run in an empty folder, or resume one with the same settings. Any other folder is refused."""
         wanted, there = json.loads(json.dumps(description)), self.read(_SETTINGS)
         if there is None:
             if self.root.is_file() or self.root.files():

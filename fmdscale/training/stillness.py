@@ -1,4 +1,4 @@
-"""Which stacks hold still, so that the mean of their captures is a ground truth."""
+"""Finding out which stacks hold still, so that the mean of their captures can serve as a ground truth."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -30,6 +30,8 @@ _MOST_ACTIVITY = 1.25  # real still stacks give under 1
 
 
 class SurveyedStack(NamedTuple):
+    """One stack's noise model, and whether its scene holds still."""
+
     position: tuple[int, ...]
     name: str
     fov: int
@@ -73,7 +75,7 @@ def survey_stacks(images: xr.DataArray) -> Iterator[SurveyedStack]:
 
 
 def only_still(stacks: Iterable[SurveyedStack], others: str = "Left out") -> Iterator[SurveyedStack]:
-    """Each other stack is named in a note, which begins with ``others``."""
+    """The still stacks. Each of the others gets a message, which begins with the words in ``others``."""
     for stack in stacks:
         if stack.unstill:
             note(f"{others} {stack.name}: {stack.unstill}, so it has no ground truth.")

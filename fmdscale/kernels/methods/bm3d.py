@@ -17,9 +17,11 @@ from fmdscale.kernels.types import Array, Floats, as_floats
 
 
 class Profile(NamedTuple):
+    """A trade of quality against speed: how far each stage searches for similar blocks, in pixels."""
+
     first_radius: int
     second_radius: int | None  # None: keep the first stage's matches
-    sparse: bool
+    sparse: bool  # filter only every other group
     caution: float = 1.0  # multiplies the variance in the first stage
 
     @property
@@ -31,6 +33,8 @@ _PROFILES = {"default": Profile(19, 14, sparse=False), "fast": Profile(9, None, 
 
 
 class _Settings(NamedTuple):
+    """How hard the two stages shrink, and how the images that they match blocks on are made."""
+
     mean_threshold: float  # in standard deviations, for a group's mean block
     threshold: float
     mean_wiener: float  # times the variance
@@ -70,7 +74,10 @@ def _tuning(spectrum_bytes: bytes) -> _Tuning:
 
 
 def filter_twice(tile: Floats, spectrum: Array, profile: Profile, variances: Floats | float = 1.0) -> Floats:
-    """Both stages. ``variances`` multiplies the spectrum, and may differ by block (see `filter_groups`)."""
+    """Run BM3D's two stages on a tile: hard thresholding, then Wiener filtering.
+
+    ``variances`` multiplies the noise's spectrum, and may differ from block to block (see `filter_groups`).
+    """
     radius, second_radius, sparse, caution = profile
     settings, in_haar, thresholds, in_dct, strengths = _tuning(spectrum.astype(float).tobytes())
     matches = match_blocks(whitened(tile, settings.whitening), radius, GROUP)
@@ -83,7 +90,7 @@ def filter_twice(tile: Floats, spectrum: Array, profile: Profile, variances: Flo
 
 @dataclass(frozen=True)
 class Bm3d(Denoiser):
-    """``profile="fast"`` searches less far and only once, and filters every other group."""
+    """The method ``bm3d``. ``profile="fast"`` searches less far and only once, and filters every other group."""
 
     profile: str = "default"
 

@@ -12,7 +12,7 @@ from fmdscale.kernels.methods.bm4d_details import as_blocks, excess_energies, sh
 from fmdscale.kernels.methods.bm4d_gains import REACH, gains_of, pooling_for
 from fmdscale.kernels.types import Floats
 
-_CAUTION = 1.75  # for the noise that passed for change
+_CAUTION = 1.75  # the first stage assumes more noise, since some was mistaken for change and kept
 # A second search gains nothing here. Radii of 15 and 16 lose matches, since rows then fall in step with the buckets.
 _PROFILES = {"default": Profile(17, None, False, _CAUTION), "fast": Profile(7, None, True, _CAUTION)}
 
@@ -25,6 +25,8 @@ def shrink_along_time(tile: Floats, context: Context) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class _WithNeighbours(ContextDenoiser):
+    """``bm4d`` for a frame that has neighbours: average it along time where the scene holds still, then run BM3D."""
+
     profile: Profile
 
     multiple = Bm3d.multiple
@@ -43,7 +45,7 @@ class _WithNeighbours(ContextDenoiser):
 
 @dataclass(frozen=True)
 class Bm4d(Bm3d):
-    """For movies and z-stacks. A frame without neighbours gets BM3D."""
+    """The method ``bm4d``, for movies and z-stacks. A frame without neighbours gets BM3D."""
 
     @property
     def with_context(self) -> ContextDenoiser:

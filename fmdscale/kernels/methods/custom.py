@@ -1,4 +1,4 @@
-"""A user's own denoiser for Gaussian noise of variance 1."""
+"""Running a user's own function as a denoising method. It must remove Gaussian noise of variance 1."""
 
 import uuid
 from collections.abc import Callable
@@ -15,8 +15,11 @@ from fmdscale.schema import MAX_FRAME_PIXELS
 
 @dataclass(frozen=True)
 class Custom(Denoiser):
-    """Without a ``halo`` it gets whole frames. Without a ``version`` a saved result never resumes,
-    since nothing shows that the function is the same."""
+    """A user's function as a method.
+
+    ``halo`` is how many pixels away it looks; without that it gets whole frames, never tiles. Without a ``version``, a
+    saved result is never resumed, since nothing shows that the function is the same as before.
+    """
 
     function: Callable[[Array], Array]
     halo: int | None = None

@@ -1,1 +1,1 @@
-"""Drawn scenes and simulated detectors."""
+"""Simulated microscopy: synthetic samples, their motion, the optics and the detector."""

@@ -15,6 +15,8 @@ MAX_CORRELATION = 0.7
 
 @dataclass(frozen=True)
 class Detector:
+    """A camera or photomultiplier, which adds shot noise and read noise to the expected photons."""
+
     gain: float  # counts per photon
     read_noise: float  # standard deviation, in counts
     offset: float
@@ -24,7 +26,7 @@ class Detector:
 
     @property
     def _taps(self) -> Array:
-        """A filter of unit energy that gives the correlation."""
+        """The three-point filter that gives white noise this correlation, and leaves its variance as it is."""
         rho = self.correlation
         side = rho / (1 + math.sqrt(1 - 2 * rho**2))
         return np.asarray(np.array([side, 1, side]) / math.sqrt(1 + 2 * side**2))

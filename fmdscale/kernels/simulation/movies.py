@@ -1,4 +1,4 @@
-"""Drawn samples that change from frame to frame. Each is non-negative, with its bright structures near 1."""
+"""Synthetic samples that change from frame to frame. Each is non-negative, with its bright structures near 1."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Drawn scenes that look like fluorescent samples. Each is non-negative, with its peak near 1."""
+"""Synthetic still samples, such as nuclei and filaments. Each is non-negative, with its peak near 1."""
 
 from collections.abc import Callable
 

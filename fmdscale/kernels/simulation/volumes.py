@@ -1,4 +1,4 @@
-"""Drawn samples in three dimensions, seen through the point-spread function of an objective.
+"""Synthetic samples in three dimensions, seen through the point-spread function of an objective.
 
 A volume wraps around along every axis. Lengths are in pixels, and planes are ``_Z_STEP`` pixels apart.
 """
