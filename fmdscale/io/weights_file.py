@@ -1,4 +1,4 @@
-"""A file of learned values that workers read for themselves, known by its hash."""
+"""Referring to a weights file by its location and checksum, so that each worker can read it for itself."""
 
 import hashlib
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ def read_bundled(name: str) -> bytes:
 
 @dataclass(frozen=True)
 class WeightsFile:
+    """A bundled or user's weights file. Reading it fails if it no longer matches its checksum."""
+
     where: Location | str  # a name stands for a file in the package, wherever a worker has that
     sha256: str = ""
 

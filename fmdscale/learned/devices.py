@@ -1,4 +1,4 @@
-"""Which device a network runs on, given ``device=`` and the cluster."""
+"""Choosing the device that a network runs on, from ``device=`` and from what the cluster has."""
 
 import re
 from importlib import import_module

@@ -33,7 +33,7 @@ Runner = Callable[..., list[Floats]]
 
 
 def _tensors(weights: WeightsFile) -> dict[str, Array]:
-    """Refuses a file that does not hold fmdnet's weights, with or without the branch for neighbours."""
+    """Read the weights by name. A file that does not hold fmdnet's, with or without its context branch, is refused."""
     data, bundled = weights.read(), safetensors.numpy.load(read_bundled(FMDNET_WEIGHTS))
     with reading_weights(weights):
         if not is_safetensors(data):
@@ -65,6 +65,8 @@ def _load(weights: WeightsFile, branch: str, device: str) -> Runner:
 
 @dataclass(frozen=True)
 class _Branch(Denoiser):
+    """What fmdnet's two branches share: loading the weights, batching, and averaging over flips."""
+
     weights: WeightsFile
     device: str | None
     profile: str
@@ -102,6 +104,8 @@ class _Branch(Denoiser):
 
 @dataclass(frozen=True)
 class _InContext(_Branch, ContextDenoiser):
+    """fmdnet's branch for a frame that has neighbours in time or depth."""
+
     reach = 96  # it sees twice as far, but a pixel beyond this changes a result by a thousandth of the noise
 
     def _run(self, tiles: Sequence[Floats], prepared: Sequence[Context], flipped: tuple[int, ...]) -> list[Floats]:
@@ -119,6 +123,8 @@ class _InContext(_Branch, ContextDenoiser):
 
 @dataclass(frozen=True)
 class _Alone(_Branch):
+    """fmdnet's branch for a frame alone, which works on the stabilised image."""
+
     takes_context: bool
 
     reach = 208

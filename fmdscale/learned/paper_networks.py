@@ -26,6 +26,8 @@ _GPU_BATCH_FACTOR = 32
 
 @dataclass(frozen=True)
 class _Network(Denoiser):
+    """DnCNN or Noise2Noise as a denoising method. It takes no noise model."""
+
     weights: WeightsFile
     spec: Spec
     device: str | None

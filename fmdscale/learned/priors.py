@@ -1,4 +1,4 @@
-"""Denoisers with learned tables: the global dictionary and the Gaussian mixture."""
+"""The methods that read a prior from a file: K-SVD's global dictionary, and EPLL's Gaussian mixture."""
 
 import io
 import zipfile
@@ -42,6 +42,8 @@ def _read(file: WeightsFile, method: str) -> dict[str, Array]:
 
 @dataclass(frozen=True)
 class _PriorFile:
+    """A ``.npz`` file that holds one method's prior. It is checked as soon as it is named."""
+
     file: WeightsFile
     method: str
 

@@ -1,4 +1,4 @@
-"""Torch on arrays: models, inference and training. The only place that imports torch."""
+"""The networks in PyTorch: their architectures, inference and training. No other package imports torch."""
 
 from importlib.util import find_spec
 

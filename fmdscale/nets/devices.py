@@ -1,4 +1,4 @@
-"""The hardware that networks run on."""
+"""Finding the CPU or GPU that a network runs on, and the precision that is fastest there."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,7 +34,7 @@ def inference_dtype(device: torch.device) -> torch.dtype:
 
 @contextmanager
 def cpu_threads(count: int) -> Iterator[None]:
-    """Torch would take every core in each of our threads."""
+    """Limit torch to this many threads. By default it would take every core in each of our own threads."""
     before = torch.get_num_threads()
     if count != before:
         torch.set_num_threads(count)

@@ -1,4 +1,4 @@
-"""fmdnet: a small U-Net for a lone frame, and a branch for frames that have neighbours."""
+"""fmdnet's architecture: a small U-Net for a frame alone, and a branch for frames that have neighbours."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ class NoiseBatch(NamedTuple):
 
 
 def _features(x: Tensor, has_level: Tensor) -> Tensor:
-    """Differences at three scales, and how few photons there are."""
+    """The network's input: the image's differences at three scales, and a measure of how dark each place is."""
     differences, smooth, wide = pyramid(functional.pixel_unshuffle(x, 2))
     darkness = has_level * 2 / torch.cat([smooth, wide], dim=1).clamp(min=1)
     return torch.cat([compressed(differences), darkness], dim=1)
@@ -48,7 +48,7 @@ class FmdNet(UNet):
         return self.context if name == "context" and self.context else self
 
     def restore(self, noisy: Tensor, noise: NoiseBatch) -> Tensor:
-        """Image units in and out, with gradients. A loss there makes the result an unbiased intensity."""
+        """Denoise in image units, with gradients. A loss in these units trains the result to be an unbiased intensity."""
         a, b = noise.a, noise.b
         stabilised = 2 / a * torch.sqrt((a * noisy + 0.375 * a**2 + b).clamp(min=0))
         denoised = self(stabilised, noise.spectrum, torch.ones_like(a))

@@ -24,7 +24,10 @@ _loading = threading.Lock()
 
 
 def _cropped(values: Tensor, window: Window, shape: tuple[int, ...]) -> Tensor:
-    """A window of an input that lies over the image, at its size or a fraction of it. Any other input is whole."""
+    """Cut a tile's window out of one of the network's inputs, which may be at a lower resolution than the image.
+
+    Inputs that are not images, such as the noise model, are passed on whole.
+    """
     if values.ndim < 4 or values.shape[-2:] == (1, 1):
         return values
     step = shape[-1] // values.shape[-1]
@@ -59,7 +62,7 @@ class Runner:
         return out
 
     def _in_parts(self, images: Tensor, extras: Sequence[Tensor]) -> Tensor:
-        """Half the batch at a time, or else tiles of half the size."""
+        """Run what does not fit in memory: half the batch at a time or, for a single image, in tiles of half the size."""
         if len(images) > 1:
             halves = slice(len(images) // 2), slice(len(images) // 2, None)
             return torch.cat([self._run(images[half], [extra[half] for extra in extras]) for half in halves])

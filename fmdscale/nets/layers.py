@@ -1,4 +1,4 @@
-"""Convolutions that mix precisions."""
+"""Convolution layers for networks that run partly in reduced precision."""
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +22,7 @@ class Conv(nn.Conv2d):
 
 
 class PreciseConv(Conv):
-    """One that stays in float32, since it needs more than 8 bits: bfloat16 cannot tell 8-bit counts apart."""
+    """A convolution that stays in float32. It is for layers that see pixel values, which bfloat16 is too coarse for."""
 
     def forward(self, input: Tensor) -> Tensor:
         with torch.autocast(input.device.type, enabled=False):
@@ -30,7 +30,7 @@ class PreciseConv(Conv):
 
 
 class UpConv(Conv):
-    """Of a coarse map, doubled in size, together with a skip connection."""
+    """A U-Net's decoder step: double a coarse feature map in size, join it with a skip connection, and convolve."""
 
     def forward(self, coarse: Tensor, skip: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward(torch.cat([functional.interpolate(coarse, scale_factor=2), skip.to(coarse.dtype)], 1))
@@ -40,7 +40,7 @@ class UpConv(Conv):
 
 
 class _SplitUpConv(nn.Module):
-    """The same result without the large map: each coarse pixel meets a 4x4 kernel, at 4/9 of the products."""
+    """`UpConv` as a transposed convolution, which never builds the doubled map and needs 4/9 of the products."""
 
     def __init__(self, coarse: Tensor, skip: Tensor, bias: Tensor | None) -> None:
         super().__init__()

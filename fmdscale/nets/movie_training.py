@@ -47,7 +47,7 @@ class Example(NamedTuple):
 
 
 class Movie:
-    """Aligned frames, from which examples are cut."""
+    """A run of frames with their alignment, from which training examples are cut."""
 
     def __init__(self, frames: Array, noise: NoiseModel) -> None:
         self.clip, self.noise = (
@@ -97,7 +97,7 @@ def simulated_noise(batch: Example, seed: int) -> Tensor:
 
 
 class MovieSampler:
-    """Batches of crops. Each depends only on the seed, its step and its place in the batch."""
+    """Draws training batches from movies. Each crop depends only on the seed, its step and its place in the batch."""
 
     def __init__(self, blocks: Sequence[Block], settings: Settings, device: torch.device) -> None:
         self.settings, self.device = settings, device
@@ -127,7 +127,7 @@ class MovieSampler:
 
 
 class _Validation:
-    """The middle of a movie, as it was recorded and with pixels held out."""
+    """A central crop of a movie, on which the network is scored by hiding some of its pixels."""
 
     def __init__(self, block: Block, pixels: int, multiple: int) -> None:
         frames = block.load()
@@ -156,6 +156,8 @@ class _Validation:
 
 
 class MovieObjective(nn.Module):
+    """fmdnet's context branch with its training loss and its validation score."""
+
     def __init__(self, network: Any, spec: Spec, validation: Sequence[Block], device: torch.device) -> None:
         super().__init__()
         self.network, self.spec, self.device = network.requires_grad_(False), spec, device

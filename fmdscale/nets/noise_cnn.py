@@ -8,7 +8,7 @@ CROP = 128
 
 
 class NoiseCnn(nn.Module):
-    """It sees a crop without its scale and offset, and gives the variance at a dark and a bright level."""
+    """Estimates the noise variance at a dark and a bright level of a crop, whatever the crop's scale and offset."""
 
     halo, multiple = 0, 1
 

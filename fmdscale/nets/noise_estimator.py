@@ -1,4 +1,4 @@
-"""The ``cnn`` noise estimator: the network's findings on crops, as evidence."""
+"""The ``cnn`` noise estimator: it runs the network on crops, and gives points of variance against mean to be fitted."""
 
 import numpy as np
 import torch

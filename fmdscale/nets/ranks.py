@@ -1,4 +1,4 @@
-"""Joining the ranks of a run into one process group."""
+"""Connecting the workers of a distributed training run, which torch calls ranks, into one process group."""
 
 import ipaddress
 import os

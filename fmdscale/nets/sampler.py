@@ -1,4 +1,4 @@
-"""Training batches from stacks of captures, made on the device.
+"""Drawing training batches from repeated captures of still scenes, on the device that trains.
 
 A sample depends only on the seed, its step and its place in the batch. So a run resumes exactly,
 and ranks that split a batch see what one rank would.
@@ -36,15 +36,18 @@ class Block(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Noisy crops, the targets that the network should predict from them, and each crop's noise model."""
+
     noisy: Tensor
     target: Tensor
     noise: NoiseBatch
 
 
 class Pair(NamedTuple):
-    """The input is ``own / level``, and the target ``mix`` applied to ``(own, other, 1)``.
+    """One training example, as two sums of captures.
 
-    The arithmetic waits for the whole batch, since a GPU takes longer to launch it than to do it for one crop.
+    The input is ``own / level``, and the target is ``mix[0] * own + mix[1] * other + mix[2]``. That arithmetic is done
+    for a whole batch at once, since a GPU takes longer to launch it than to do it for one crop.
     """
 
     own: Tensor
@@ -56,6 +59,8 @@ class Pair(NamedTuple):
 
 @dataclass
 class Stack:
+    """The captures of one still scene and their sum, on the device."""
+
     frames: Tensor
     total: Tensor
     signals: Array  # each capture's mean above the offset
@@ -110,11 +115,11 @@ def as_batch(pairs: Sequence[Pair], flips: tuple[int, ...] = ()) -> Batch:
 
 
 class Pools(Generic[Read]):
-    """The blocks that are in memory at each step. If not all fit, the next pool is read while this one is in use.
+    """Keeps a random pool of blocks in memory. If not all fit, the next pool is read while this one is in use.
 
     Args:
-        read: Makes a block ready to draw from.
-        length: The usable frames of what it gave. A block with under two is passed over.
+        read: Loads a block in the form that the sampler draws from.
+        length: The number of usable frames in a loaded block. One with fewer than two is skipped.
     """
 
     def __init__(

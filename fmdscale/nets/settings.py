@@ -1,4 +1,4 @@
-"""How a network is trained."""
+"""The settings of a training run, and their presets."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +13,8 @@ _PAPER_STEPS = 400 * 18240 // 16  # epochs, times crops in each, over the batch
 
 @dataclass(frozen=True)
 class Settings:
+    """The model, the batch, the learning rate and the length of a training run."""
+
     model: str
     preset: str
     batch: int

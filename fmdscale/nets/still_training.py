@@ -31,7 +31,10 @@ def _validation_batches(blocks: Sequence[Block], multiple: int, device: torch.de
 
 
 class StillObjective(nn.Module):
-    """A network with image units in and out. ``peak`` is for the PSNR; None takes each target's range."""
+    """A network with its training loss and its validation score, for still scenes.
+
+    ``peak`` is the peak value of the PSNR; None takes each target's range.
+    """
 
     def __init__(
         self, network: Any, spec: Spec, validation: Sequence[Block], peak: float | None, device: torch.device

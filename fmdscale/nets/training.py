@@ -25,6 +25,8 @@ _LONGEST_UNSAVED = 300  # seconds
 
 
 class RunFiles(Protocol):
+    """Where the training loop keeps its checkpoints and its log, and reports its progress."""
+
     def read(self, name: str) -> bytes | None: ...
 
     def write(self, name: str, content: bytes) -> None: ...
@@ -35,6 +37,8 @@ class RunFiles(Protocol):
 
 
 class TrainingData(NamedTuple):
+    """What a run learns from, what it is validated on, and the weights that it starts with."""
+
     training: Sequence[Block]
     validation: Sequence[Block]
     peak: float | None  # for PSNR; None takes each target's range
@@ -73,7 +77,7 @@ def one_cycle(progress: float) -> float:
 
 
 class Trainer:
-    """One rank of a run. Only the first writes."""
+    """The training loop on one worker. Of several that train together, only the first (rank 0) validates and saves."""
 
     def __init__(
         self, settings: Settings, data: TrainingData, files: RunFiles, device: torch.device, ranks: int = 1
@@ -118,7 +122,7 @@ class Trainer:
         return psnr
 
     def _check(self, loss: float) -> None:
-        """Validate and save. The state goes last, so that a kill repeats a check and never skips one."""
+        """Validate, and save a checkpoint. The state is written last, so that a killed run repeats this, never skips it."""
         psnr = 0.0 if self.rank else self._validate()
         if not math.isfinite(psnr + (loss if self.step else 0)):
             kept = f"The weights of step {self.log[-1]['step']} are kept" if self.log else "Nothing was saved"

@@ -1,4 +1,4 @@
-"""What our weights files say about themselves. They are safetensors, with JSON under the metadata key `fmdscale`."""
+"""The metadata of our weights files, which are safetensors with JSON under the key ``fmdscale``."""
 
 import json
 from collections.abc import Iterator, Mapping
