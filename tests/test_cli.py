@@ -176,7 +176,7 @@ def test_benchmark_prints_the_papers_table_for_still_stacks_and_gains_for_moving
         (["noise", "{archive}", "--by", "fov", "--per-frame"], "give --per-frame or --by"),
         (["noise", "{archive}", "-o", "{archive}/camera.json"], "Inputs are never written to"),
         (["noise", "{archive}", "--by", "colour"], "Cannot pool by 'colour'"),
-        (["benchmark", "{archive}", "--fov", "all1"], "--fov one or `all`"),
+        (["benchmark", "{archive}", "--fov", "all1"], "--fov takes one whole number"),
         (["benchmark", "{archive}", "--levels", "0"], "1 or more"),
         (["benchmark", "{archive}", "--methods", "bm3d", "--weights", "n2n=w.pth"], "not among the methods"),
         (["benchmark", "{archive}"], "no fov=19.*--fov"),

@@ -55,8 +55,7 @@ def average(
         source: An archive, a folder or one file; a path or a URL.
         target: A .tif, .ome.tif, .ome.zarr or .zarr, or a folder that mirrors the source's files.
         n: The number of captures in each mean. By default all, which gives a still scene's ground truth.
-        mode: Which captures go into each mean of -n: centered (a running mean, the default), circular (each capture
-            and those after it, as in FMD) or bin (means that do not overlap).
+        mode: With -n: centered (a running mean, the default), circular (as in FMD), or bin (means with no overlap).
         align: Undo drift first, in whole pixels.
     """
     from fmdscale.datasets import captures_of, main_images

@@ -80,15 +80,13 @@ def benchmark(
 ) -> None:
     """Compare denoisers on your data. Run again after an interruption, it resumes.
 
-    Still stacks are scored as the FMD paper does. A movie or volume needs no ground truth: the table gives each
-    method's gain over the raw frames, beside plain averaging, and how much less light it needs.
+    It needs no ground truth. Still stacks are scored as in the FMD paper.
+    For a movie or z-stack, the table gives each method's gain over the raw frames, and the light that it saves.
 
     Args:
         source: A movie or volume, an archive or folder of stacks, or FMD's test_mix.
-        methods: The methods to compare, such as bm3d,fmdnet; raw scores the noisy frames. By default all that can run,
-            or for movies bm3d, bm4d and fmdnet.
-        against: What stands for the truth: mean (of a still stack's captures), reference, or held-out (pixels that are
-            hidden from the method). By default it is chosen for each stack.
+        methods: Which to compare, such as raw,nlm. By default all that can run, or for movies bm3d, bm4d and fmdnet.
+        against: What stands for the truth: the captures' mean, a reference, or held-out pixels. By default, what fits.
         reference: A source that holds the same images without noise.
         levels: The noise levels for still stacks, as numbers of captures to average.
         protocol: Estimate the noise in each single frame, as the paper does, or once for each stack.

@@ -62,12 +62,13 @@ def denoise(
 ) -> None:
     """Denoise every frame. Run again, it computes only what is missing.
 
+    fmdnet and bm4d also use the frames before and after each frame. The other methods take each frame alone.
+
     Args:
         source: An archive, a folder or one file; a path or a URL.
         target: A .tif, .ome.tif, .ome.zarr or .zarr, or a folder that mirrors the source's files.
-        method: fmdnet or bm4d, which use neighbouring frames; or bm3d, nlm, purelet, ksvd, ksvd-dct, ksvd-global,
-            epll, wnnm, dncnn or n2n.
-        noise: An estimator (auto, stack, single, foi), the numbers A,B, or a .json file from `fmdscale noise -o`.
+        method: One of fmdnet, bm4d, bm3d, nlm, purelet, ksvd, ksvd-dct, ksvd-global, epll, wnnm, dncnn or n2n.
+        noise: An estimator (auto, stack, single, foi), A,B for variance = A * mean + B, or a file from `noise -o`.
         weights: For a network: its weights file.
     """
     from fmdscale.datasets import main_images

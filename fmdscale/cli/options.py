@@ -112,8 +112,7 @@ class Saving(Writing):
     dtype: str | None = None
     """Round to an integer type, such as uint16, and count the pixels that are clipped."""
     format: str | None = None
-    """What a folder holds: tif, ome.tif, or fmd for the FMD layout. By default, TIFF files named as the source's.
-    For an .ome.zarr, 0.4 writes that older version."""
+    """For a folder: tif, ome.tif, or fmd for the FMD layout. For an .ome.zarr: 0.4 to write that older version."""
 
 
 @Parameter(name="*", group="Calibration")
@@ -202,7 +201,7 @@ class MethodOptions:
     """The options that are passed on to the denoising method."""
 
     profile: str | None = None
-    """For bm3d: default or fast. For fmdnet: default or best."""
+    """For bm3d and bm4d: default or fast. For fmdnet: default or best."""
     neighbours: int | None = None
     """For fmdnet and bm4d: the most frames to use on each side of a frame. With 0, each frame is taken alone."""
     device: str | None = None

@@ -32,8 +32,7 @@ def train(
         source: An archive, a folder or one file; a path or a URL.
         run_dir: The folder for the weights, the log and the learning curve.
         model: fmdnet (fine-tuned), or dncnn, dncnn-direct, n2n or n2n-bn (from scratch).
-        branch: Which part of fmdnet learns: context (for frames with neighbours) or frame (for a frame alone). By
-            default, frame if the scenes hold still.
+        branch: The part of fmdnet that learns: context (with neighbours) or frame (the default for still scenes).
         minutes: How long to train. Without this or --steps, 10 minutes.
         steps: How many steps to train. Unlike --minutes, this makes a run repeatable.
         preset: default, or paper for the FMD paper's recipe.

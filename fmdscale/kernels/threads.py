@@ -61,7 +61,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], core
 def parallel_map_in_runs(
     function: Callable[[Item], Result], items: Sequence[Item], values: int, cores: int | None = None
 ) -> list[Result]:
-    """`parallel_map` for items of ``values`` numbers each. Small items are batched, so that each thread has enough work."""
+    """`parallel_map` for items of ``values`` numbers each. Small ones are batched, to give each thread enough work."""
     step = max(_VALUES_PER_RUN // values, 1)
     runs = [items[start : start + step] for start in range(0, len(items), step)]
     return [result for run in parallel_map(lambda run: list(map(function, run)), runs, cores) for result in run]

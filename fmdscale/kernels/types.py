@@ -10,7 +10,7 @@ Floats: TypeAlias = NDArray[np.float32]
 
 
 def as_floats(array: Array) -> Floats:
-    """An array as contiguous, writable float32, which is what kernels are compiled for. It is copied only if need be."""
+    """An array as contiguous, writable float32, which kernels are compiled for. It is copied only if need be."""
     if type(array) is np.ndarray and array.dtype == np.float32 and array.flags.carray:
         return array  # `require` takes as long as a small frame's arithmetic
     return np.require(array, np.float32, ["C", "W", "A", "E"])

@@ -48,7 +48,7 @@ class FmdNet(UNet):
         return self.context if name == "context" and self.context else self
 
     def restore(self, noisy: Tensor, noise: NoiseBatch) -> Tensor:
-        """Denoise in image units, with gradients. A loss in these units trains the result to be an unbiased intensity."""
+        """Denoise in image units, with gradients. A loss in these units trains the result to be unbiased."""
         a, b = noise.a, noise.b
         stabilised = 2 / a * torch.sqrt((a * noisy + 0.375 * a**2 + b).clamp(min=0))
         denoised = self(stabilised, noise.spectrum, torch.ones_like(a))

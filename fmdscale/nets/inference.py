@@ -62,7 +62,7 @@ class Runner:
         return out
 
     def _in_parts(self, images: Tensor, extras: Sequence[Tensor]) -> Tensor:
-        """Run what does not fit in memory: half the batch at a time or, for a single image, in tiles of half the size."""
+        """Run what does not fit in memory: half the batch at a time, or one image in tiles of half the size."""
         if len(images) > 1:
             halves = slice(len(images) // 2), slice(len(images) // 2, None)
             return torch.cat([self._run(images[half], [extra[half] for extra in extras]) for half in halves])

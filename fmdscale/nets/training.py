@@ -122,7 +122,7 @@ class Trainer:
         return psnr
 
     def _check(self, loss: float) -> None:
-        """Validate, and save a checkpoint. The state is written last, so that a killed run repeats this, never skips it."""
+        """Validate and save a checkpoint. The state goes last, so a killed run repeats this and never skips it."""
         psnr = 0.0 if self.rank else self._validate()
         if not math.isfinite(psnr + (loss if self.step else 0)):
             kept = f"The weights of step {self.log[-1]['step']} are kept" if self.log else "Nothing was saved"

@@ -1,4 +1,4 @@
-"""The one way in which a kernel is mapped over blocks."""
+"""Mapping a kernel over the frames or stacks of an array, at once or as a dask graph. Every operation uses this."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -25,12 +25,16 @@ _VALUES_PER_THREAD = 2**16
 
 
 class Operand(NamedTuple):
+    """One input of a kernel: an array, and those of its dimensions that the kernel takes whole."""
+
     array: Labelled
     core: Sequence[str] = ()  # the dimensions that the kernel sees; it is mapped over the others
 
 
 @dataclass(frozen=True)
 class _BlockFunction:
+    """The task for one block: it calls the kernel on each frame or stack in the block, on the thread pool."""
+
     kernel: Callable[..., Any]
     expansions: tuple[tuple[Any, ...], ...]  # the indices that give each operand every mapped dimension
     mapped: int
@@ -89,7 +93,7 @@ def _part_of_table(table: Any, slices: tuple[slice, ...]) -> Callable[[], Array]
 def _lazy_inputs(
     variables: Sequence[xr.Variable], cores: Sequence[Sequence[str]], along: Sequence[str]
 ) -> list[xr.Variable]:
-    """Whole along their core dimensions, and chunked as the first along the rest."""
+    """Chunk the operands so that they line up: whole along their core dimensions, and like the first along the rest."""
     lead = variables[0]
     if is_image(lead.dims) and (lead.chunks is None or any(len(lead.chunksizes[dim]) > 1 for dim in "yx")):
         chunks: dict[Any, Any] = block_shape(lead.sizes)
@@ -121,9 +125,9 @@ def map_frames(
     in_place: bool = False,
     gpu: bool = False,
 ) -> xr.Variable:
-    """Call ``kernel`` on the operands' core dimensions, at each place along the first one's others.
+    """Call ``kernel`` on the operands' core dimensions, and loop over the first operand's other dimensions.
 
-    The result is lazy if any operand is.
+    It is like `xarray.apply_ufunc` with ``vectorize=True``. The result is lazy if any operand is.
 
     Args:
         name, key: Together with the operands, they must identify the result.

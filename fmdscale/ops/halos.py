@@ -26,7 +26,7 @@ def _runs(indices: Array) -> list[slice]:
 
 @dataclass(frozen=True)
 class _Block:
-    """Reads runs of captures, and pads them where the stack ends."""
+    """Reads one block with its halo from storage, and pads it where the stack ends."""
 
     loaders: Sequence[Loader]
     shape: tuple[int, ...]
@@ -44,7 +44,7 @@ class _Block:
 
 @dataclass(frozen=True)
 class _Blocks:
-    """Gives the reader of the block at any slices."""
+    """Makes the `_Block` for any position in the dask array."""
 
     reader: Reader
     dims: tuple[str, ...]

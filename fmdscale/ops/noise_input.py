@@ -1,4 +1,4 @@
-"""The forms that a ``noise=`` argument takes, as operands that kernels can be mapped over."""
+"""Turning a ``noise=`` argument, in any of its forms, into arrays that line up with the images."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -64,7 +64,7 @@ def model_of(
 
 
 def _refuse_foreign_pieces(texts: Iterable[str], images: xr.DataArray) -> None:
-    """Pieces hold for the recording that was calibrated, and for labelled parts of it."""
+    """Refuse a model whose gain or offset changes along a recording, unless these images are (part of) that one."""
     for pieces in map(read_pieces, texts):
         dim = pieces.along
         if dim in images.coords and not np.array_equal(series_labels(images, dim), range(images.sizes.get(dim, 0))):

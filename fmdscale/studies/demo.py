@@ -63,7 +63,7 @@ def _scores(versions: Versions) -> pd.DataFrame:
 
 
 def run_demo(folder: Path, method: str) -> pd.DataFrame:
-    """Write the data, the results and the picture to ``folder``. Gives each sample's PSNR and SSIM, before and after."""
+    """Write the data, the results and the picture to ``folder``. Gives each sample's scores, before and after."""
     # The movie has about two photons a pixel, through a photomultiplier.
     dim = simulate("calcium", captures=160, shape=(128, 128), photons=6, gain=8, excess_noise=1.3)
     movie = _denoised(dim, folder / "movie.zarr", folder / f"movie-{method}.zarr", method)

@@ -108,7 +108,7 @@ class _Judge:
         return MovieScore(frames, psnr, gain=gain, uncertainty=uncertainty, least_gain=least_gain)
 
     def vetted_score(self, error: SquaredError, result: Array, peak: float) -> MovieScore:
-        """`score`, unless the result seems to have lost part of the scene, which held-out pixels would count as noise."""
+        """`score`, unless the result seems to have lost part of the scene: held-out pixels count that as noise."""
         if self.truth is None:
             raw = self.clip.values
             risks = np.array([harm_risk(measure_residual(raw[at], result[at])) for at in np.ndindex(raw.shape[:2])])

@@ -1,4 +1,4 @@
-"""A denoising run that checks itself, and what the checks say in plain words."""
+"""The checks that ``fmdscale denoise`` runs on its own result, and their findings in plain words."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,6 +23,8 @@ _RUN = 4
 
 
 class Concern(NamedTuple):
+    """A stack whose result failed a check, and why."""
+
     stack: str
     source: str  # its file, if that is known
     reason: str
@@ -104,7 +106,7 @@ def concerns(result: xr.Dataset) -> Iterator[Concern]:
 
 
 def verdict(results: Iterable[xr.Dataset]) -> str:
-    """What the checks showed where they found no concern, and no more than they tested."""
+    """The closing message when no stack failed a check. It also says how many were too small to be checked fully."""
     untested = sum(int(((stacks["frames"] > 0) & stacks["risk"].isnull()).sum()) for stacks in map(_by_stack, results))
     if untested:
         return f"Every stack kept its mean. Too small to check for lost structure: {plural(untested, 'stack')}."

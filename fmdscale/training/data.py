@@ -39,6 +39,8 @@ class _Run(NamedTuple):
 
 
 class Split(NamedTuple):
+    """The blocks to train on and those to validate on, with what the run needs to know about them."""
+
     training: list[Block]
     validation: list[Block]
     smallest_side: int

@@ -43,7 +43,7 @@ def test_an_interrupted_benchmark_resumes(tmp_path, monkeypatch):
 @pytest.mark.parametrize("content", [b"my notes", b"II*\0\xfe"])
 def test_another_file_is_not_taken_for_a_checkpoint(tmp_path, content):
     (path := tmp_path / "mine").write_bytes(content)
-    with pytest.raises(fs.InputError, match="no benchmark's checkpoint"):
+    with pytest.raises(fs.InputError, match="not a benchmark's checkpoint"):
         fs.benchmark(ARCHIVE, ["raw"], levels=[1], fov=1, checkpoint=path)
     assert path.read_bytes() == content
 

@@ -115,7 +115,7 @@ def test_the_excerpt_of_any_stack_is_small_and_inside_it():
         ({"against": "luck"}, "Unknown truth"),
         ({"methods": ["bm3d"], "noise": "guess"}, "Unknown noise estimator"),
         ({"against": "reference"}, "has no reference"),
-        ({"against": "held-out", "reference": MOVIE.reference}, "of no use"),
+        ({"against": "held-out", "reference": MOVIE.reference}, "is not used"),
         ({"reference": np.zeros((5, 72, 72))}, "5 along capture"),
     ],
 )

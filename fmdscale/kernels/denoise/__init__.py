@@ -1,1 +1,1 @@
-"""What surrounds every denoising method: holes, tiling, faint spots, brightness and checks."""
+"""The steps that every denoising method shares: missing pixels, tiling, restoring spots and brightness, and checks."""

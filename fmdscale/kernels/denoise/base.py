@@ -1,4 +1,7 @@
-"""What a denoising method declares. A method is a frozen dataclass whose fields are its options."""
+"""The interface of a denoising method. A method is a frozen dataclass whose fields are its options.
+
+Its *domain* is the units that it works in, by default those of the variance-stabilising transform (VST).
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,7 +17,7 @@ from fmdscale.kernels.types import Array, Floats
 
 
 class Prior(Protocol):
-    """Learned tables, which are read where they are used."""
+    """A learned dictionary or mixture. Each worker reads its tables from the file when it needs them."""
 
     @property
     def sha256(self) -> str: ...
@@ -25,7 +28,7 @@ class Prior(Protocol):
 
 
 class Denoiser(ABC):
-    """Denoises tiles that are finite, contiguous, float32 and in the method's own domain."""
+    """A denoising method. It gets tiles that are finite, contiguous, float32 and in its own domain."""
 
     multiple = 1  # tiles start at, and are padded to, multiples of this
     largest_tile = 2048
@@ -54,14 +57,14 @@ class Denoiser(ABC):
         """Refuse pixels of a type that the method cannot take."""
 
     def to_domain(self, pixels: Floats, noise: NoiseModel) -> Floats:
-        """Map each pixel alone. By default, to noise of unit variance."""
+        """Convert counts to the method's units, pixel by pixel. By default, so that the noise has variance 1."""
         return anscombe(pixels, noise)
 
     def from_domain(self, values: Floats, noise: NoiseModel) -> Floats:
         return inverse_anscombe(values, noise)
 
     def prepare(self, frame: Array, noise: NoiseModel) -> Any:
-        """What all tiles of a frame share. `fitting_sample` gives pixels to fit it on."""
+        """Compute once what `denoise` needs for all tiles of a frame. `fitting_sample` gives pixels to fit it on."""
         return noise.spectrum
 
     @abstractmethod

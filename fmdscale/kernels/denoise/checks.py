@@ -1,4 +1,4 @@
-"""Frames, and what a denoiser took out of them, against what the noise model says was there."""
+"""Comparing a frame, and what a denoiser removed from it, with the noise that the model predicts."""
 
 import math
 
@@ -10,7 +10,7 @@ from fmdscale.kernels.jit import kernel
 from fmdscale.kernels.noise.model import NoiseModel, filtered_variance
 from fmdscale.kernels.types import Array, Floats, as_floats
 
-# Standard errors. A fainter signal counts as this much, so that 0.5% of it is three.
+# In standard errors of the mean. A fainter signal counts as this large, so that a shift of 0.5% is at least three.
 _FAINTEST = 600
 
 _CURVATURE = np.array([1, -2, 1]) / 6**0.5  # a filter that keeps the variance of white noise

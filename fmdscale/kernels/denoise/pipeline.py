@@ -1,4 +1,8 @@
-"""What surrounds every denoiser: holes, the change of domain, tiling, faint spots and brightness."""
+"""Running a method on whole frames.
+
+Missing pixels (holes) are filled, and each tile is converted to the method's domain, denoised and converted back. Then
+faint spots and the frame's brightness are restored, and the holes get their original values.
+"""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +25,7 @@ _FITTING_SIDE = 1024
 
 
 class _Frame:
-    """A noisy frame, which hands out finished tiles and takes their results back."""
+    """A noisy frame. It cuts out tiles that are ready for the method, and assembles their results."""
 
     def __init__(self, raw: Array, noise: NoiseModel, denoiser: Denoiser, neighbours: Sequence[Neighbour] = ()) -> None:
         self.raw, self.noise, self.denoiser, self.neighbours = raw, noise, denoiser, neighbours

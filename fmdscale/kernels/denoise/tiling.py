@@ -8,6 +8,8 @@ Window = tuple[slice, ...]
 
 
 class Tile(NamedTuple):
+    """Where a tile is read, with its overlap (the halo), and which part of its result is kept."""
+
     read: Window  # in the frame, with the halo
     write: Window  # in the frame
     keep: Window  # the same pixels, in the tile

@@ -1,4 +1,7 @@
-"""Choosing a frame's neighbours: those that add light of their own to the same scene."""
+"""Choosing a frame's neighbours, and how to shift and scale each onto it.
+
+Duplicates, and frames that share the frame's own noise, are left out: averaging them would remove no noise.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -24,7 +27,7 @@ _SHARED_NOISE = 0.8
 
 
 class Shot(NamedTuple):
-    """A frame that holds measurements, and what is needed to compare it with others."""
+    """A frame, with the summaries by which it is compared with its neighbours."""
 
     pixels: Array
     has_holes: bool
@@ -80,7 +83,10 @@ def _middle(values: Array) -> Array:
 
 
 def _gains(own: Shot, others: Sequence[Shot]) -> Array:
-    """What undoes each neighbour's bleaching or flicker: 1 unless the zones agree on a change; NaN if it is large."""
+    """The factor that scales each neighbour to the frame's brightness, to undo bleaching or flicker.
+
+    It is 1 unless the zones agree on a change, and NaN if the change is so large that the neighbour should be left out.
+    """
     light = np.array([own.light, *(other.light for other in others)]) - own.noise.offset
     # Zones without light say nothing, and their ratios are wild.
     usual = light.mean(axis=0)
@@ -124,7 +130,7 @@ class Clip:
         self.alignment = Alignment([shot and shot.thumbnail for shot in shots], shape, reach)
 
     def neighbours(self, frame: int, beside: Sequence[Shot | None] = ()) -> list[Neighbour]:
-        """Those of one frame. ``beside`` has the frames before and after it along a second axis."""
+        """The usable neighbours of one frame. ``beside`` has the frames before and after it along a second axis."""
         if (own := self.shots[frame]) is None:
             return []
         first, stop = max(frame - self.reach, 0), min(frame + self.reach + 1, len(self.shots))

@@ -21,7 +21,7 @@ _FEWEST_PEERS = 3
 
 
 class Kind(IntEnum):
-    """The gravest first."""
+    """The kinds of trouble that a stack can have, the most serious first."""
 
     UNREADABLE = 0
     RESULT = 1
@@ -33,12 +33,14 @@ class Kind(IntEnum):
 
 
 class Reason(NamedTuple):
+    """One reason why a stack needs attention."""
+
     kind: Kind
     text: str
 
 
 def stored_concerns(results: Mapping[str, xr.Dataset], pairs: Mapping[Stack, Stack]) -> dict[Stack, str]:
-    """From the checks that `fmdscale denoise` stores with a result. They cover every frame, and cost no reading."""
+    """The stacks that failed the checks stored with their result. Those cover every frame, and need no pixels read."""
     reasons = {
         (group, name): reason
         for group, result in results.items()
@@ -80,7 +82,7 @@ def _of_stack(found: Measured, usual_gain: float) -> Iterator[Reason]:
 def attention(
     measured: Mapping[Stack, Measured], stored: Mapping[Stack, str], missing: list[Stack]
 ) -> dict[Stack, list[Reason]]:
-    """The stacks with the gravest reasons come first."""
+    """The reasons for each stack that needs attention. The stacks with the most serious ones come first."""
     reasons: dict[Stack, list[Reason]] = defaultdict(list)
     for members in by_configuration(measured).values():
         gains = [a for stack in members if (a := measured[stack].figures["a"]) > 0]

@@ -19,6 +19,8 @@ MOST_RERUNS = 12
 
 @dataclass(frozen=True)
 class Findings:
+    """What was measured in a source's stacks, and which of them need attention."""
+
     stacks: list[Stack]  # all of the source's
     results: Mapping[Stack, Stack]
     measured: dict[Stack, Measured]

@@ -1,4 +1,4 @@
-"""A configuration's charts and pictures, as data URLs. They hold no label, so a label can never be markup in them."""
+"""The report's charts and pictures, as data URLs. They contain no user's labels, so none can be read as markup."""
 
 import base64
 import io
@@ -26,18 +26,22 @@ _SVG = {"svg.fonttype": "none", "svg.hashsalt": "fmdscale"}  # text stays text, 
 
 
 class Shown(NamedTuple):
+    """A picture as a data URL, and the values at the two ends of its colour scale."""
+
     url: str
     low: float
     high: float
 
 
 class ScaleBar(NamedTuple):
+    """A scale bar's length and its text."""
+
     share: float  # of the picture's width
     label: str
 
 
 class Cut(NamedTuple):
-    """One row of the crop, in frame after frame."""
+    """A kymograph or a side view: one row of the crop, in frame after frame."""
 
     pictures: dict[str, Shown]
     row: int
@@ -46,6 +50,8 @@ class Cut(NamedTuple):
 
 @dataclass
 class Illustration:
+    """All the pictures of one stack."""
+
     pictures: dict[str, Shown]
     window: tuple[slice, slice]  # where in the frame they lie
     scale_bar: ScaleBar
@@ -67,7 +73,7 @@ def _chart(draw: Callable[..., None], *values: Any, wide: bool = False) -> str:
 
 
 def charts_of(stack: Stack, peers: Sequence[Measured]) -> dict[str, str]:
-    """The noise of one stack, and the course of several."""
+    """Chart one stack's noise, and the drift, bleaching and clipping of its peers."""
     curve, calibration = charts.calibrate(stack.frames())
     courses = [
         found.frames.assign(offset=found.figures["offset"]) for found in evenly(peers, MOST_LINES) if found.frames
@@ -84,7 +90,7 @@ def charts_of(stack: Stack, peers: Sequence[Measured]) -> dict[str, str]:
 
 
 def _bright_window(frame: Array) -> tuple[slice, slice]:
-    """A crop, since scaling a frame down would average away the noise that is on show."""
+    """The brightest part of a frame. It is cropped, since scaling it down would average its noise away."""
     known = np.where(np.isfinite(frame), frame, 0)
 
     def brightest(profile: Array) -> slice:

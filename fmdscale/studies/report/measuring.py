@@ -1,4 +1,4 @@
-"""Measuring the chosen stacks, on a bounded part of each."""
+"""Measuring the stacks that a report covers. Only a limited part of each is read."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -51,7 +51,7 @@ def _at(texts: Mapping[str, str], place: int) -> str:
 
 
 def _objection(stack: Stack, found: Measured) -> str:
-    """Why the mean of these captures is no truth, if it is not."""
+    """Why the mean of this stack's captures cannot serve as a truth. Empty if it can."""
     if stack.shape[1] < 2 or not found.frames:
         return "there is one capture" + " (if its planes are time points, give --axes TYX)" * (stack.shape[0] > 1)
     if not found.figures["motion"] <= MOVING:
@@ -80,7 +80,7 @@ def _compare(
 
 
 def _measure_alike(stacks: Sequence[Stack], results: Mapping[Stack, Stack]) -> Iterator[tuple[Stack, Measured]]:
-    """These have one shape, so they make one array."""
+    """Measure stacks that have the same shape, together as one array."""
     raw = _gathered(stacks, range(len(stacks)))
     most = MOST_CAPTURES if len(blocks_along(raw, "capture")) <= _MOST_BLOCKS else _MOST_BLOCKS
     captures = evenly(range(raw.sizes["capture"]), most)

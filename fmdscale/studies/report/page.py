@@ -1,4 +1,4 @@
-"""Laying the findings out. Every list on the page has a limit, and says so when it is reached."""
+"""Laying the findings out as HTML. Every list on the page has a limit, and says so when it is reached."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -18,6 +18,8 @@ _APART = 16  # pixels between traces
 
 
 class Traces(NamedTuple):
+    """The brightness over time at the most active places of a crop."""
+
     places: list[tuple[int, int]]  # in the crop
     means: list[Array]  # (place, capture), for the raw frames and then for their result
 
@@ -33,7 +35,7 @@ def read_series(stack: Stack, window: Window, along: str, most: int = MOST_FRAME
 
 
 def trace_most_active(series: list[Array]) -> Traces:
-    """The means of small squares where the raw frames change most, beyond what changes from one frame to the next."""
+    """Trace the small squares whose raw brightness changes most, counting only change that lasts beyond one frame."""
     means = [ndimage.uniform_filter(np.nan_to_num(frames), TRACE_SIDE, axes=(1, 2)) for frames in series]
     for mean, frames in zip(means, series, strict=True):
         mean[ndimage.maximum_filter(np.isnan(frames), TRACE_SIDE, axes=(1, 2))] = np.nan

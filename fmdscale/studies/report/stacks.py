@@ -19,6 +19,8 @@ Configuration = tuple[str, str]  # a group, and every label but the FOV
 
 @dataclass(frozen=True, eq=False)
 class Stack:
+    """One stack of a source or a result: its labels, its size, and the way to its pixels."""
+
     group: str
     labels: dict[str, Any]
     shape: tuple[int, ...]  # planes, captures, y, x
@@ -110,7 +112,7 @@ def evenly(items: Sequence[Item], most: int) -> list[Item]:
 
 
 def spread(stacks: Iterable[Stack], most: int) -> list[Stack]:
-    """An equal share of each configuration. What a small one cannot fill goes to the larger."""
+    """Choose up to ``most`` stacks, equally from each configuration. A small one's unused share goes to the rest."""
     configurations = sorted(evenly(list(by_configuration(stacks).values()), most), key=len)
     chosen: list[Stack] = []
     for done, members in enumerate(configurations):
