@@ -51,7 +51,7 @@ class Reader:
     def opened_position(self, stack: Sequence[int]) -> tuple[int, ...]:
         """Where a stack of the present selection lay when the source was opened."""
         remaining = iter(stack)
-        return tuple(int(at[next(remaining)] if np.ndim(at) else at) for at in self.positions.values())
+        return tuple(int(at[next(remaining)] if at.ndim else at) for at in self.positions.values())
 
     def captures(self, stack: Sequence[int]) -> int:
         """The stack's true length: 0 if it is absent."""

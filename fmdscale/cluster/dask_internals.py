@@ -127,7 +127,7 @@ def on_demand_array(
     import dask.array as da
 
     axes = tuple(range(len(chunks)))
-    blocks, whole = _BlockLoaders(name, chunks, loader_of, reads_parts), (slice(None),) * len(axes)
+    blocks, whole = _BlockLoaders(name, chunks, loader_of, reads_parts), ()  # dask would parse a longer index per block
     layer = blockwise(da.core.getter, name, axes, blocks, axes, whole, None, numblocks={})
     return da.Array(HighLevelGraph.from_collections(name, layer), name, chunks, meta=np.empty((0,) * len(axes), dtype))
 
