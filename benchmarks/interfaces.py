@@ -32,7 +32,7 @@ from fmdscale.kernels.methods.patches import sample_patches
 from fmdscale.kernels.noise import vst
 from fmdscale.kernels.simulation.detector import Detector
 from fmdscale.kernels.simulation.scenes import draw_scene
-from fmdscale.nets.sampler import Block
+from fmdscale.nets.sampler import Scene
 from fmdscale.nets.settings import choose_settings
 from fmdscale.nets.training import Trainer, TrainingData
 from fmdscale.ops.checking import check_frame
@@ -69,7 +69,7 @@ def _learning(data):
 
 def _training(data):
     """Steps on a batch that is ready."""
-    settings, block = choose_settings("fmdnet", "default", False), Block(lambda: data.frames[:8], NOISE, 1)
+    settings, block = choose_settings("fmdnet", "default", False), Scene(lambda: data.frames[:8], NOISE, 1)
     trainer = Trainer(
         settings,
         TrainingData([block], [], None, None),

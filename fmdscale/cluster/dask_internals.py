@@ -69,7 +69,7 @@ def marked_layers(graph: Graph, mark: Mark) -> set[str]:
 LoaderOf = Callable[[tuple[slice, ...]], Callable[[], Any]]
 
 
-class _Block:
+class _LazyChunk:
     """A block that is read when it is indexed.
 
     Dask merges the slices that follow such a read into its index, so one frame of a block costs only that frame.
@@ -80,7 +80,7 @@ class _Block:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """``loader_of`` knows every block, and is too large to send. So on another machine the whole block is read."""
-        return _Block, (self.load, None, self.slices)
+        return _LazyChunk, (self.load, None, self.slices)
 
     def __getitem__(self, key: tuple[Any, ...]) -> Any:
         if all(isinstance(part, slice) and part == slice(None) for part in key):
@@ -99,19 +99,19 @@ class _Block:
         return part if 2 * (part := frames[tuple(rest)]).size > frames.size else np.array(part)
 
 
-class _BlockLoaders(ArraySliceDep):
+class _ChunkLoaders(ArraySliceDep):
     def __init__(self, name: str, chunks: Any, loader_of: LoaderOf, reads_parts: bool) -> None:
         super().__init__(chunks)
         self.name, self.loader_of, self.reads_parts = name, loader_of, reads_parts
 
-    def __getitem__(self, index: tuple[int, ...]) -> _Block:
+    def __getitem__(self, index: tuple[int, ...]) -> _LazyChunk:
         slices = super().__getitem__(index)
-        return _Block(self.loader_of(slices), self.loader_of if self.reads_parts else None, slices)
+        return _LazyChunk(self.loader_of(slices), self.loader_of if self.reads_parts else None, slices)
 
 
 # Dask's own rule for an ArraySliceDep outranks `__dask_tokenize__` and sees only the chunks. Under it, two arrays of
 # one shape that are fused into one task would both be read from the first.
-normalize_token.register(_BlockLoaders, lambda loaders: loaders.name)
+normalize_token.register(_ChunkLoaders, lambda loaders: loaders.name)
 
 
 def on_demand_array(
@@ -127,7 +127,7 @@ def on_demand_array(
     import dask.array as da
 
     axes = tuple(range(len(chunks)))
-    blocks, whole = _BlockLoaders(name, chunks, loader_of, reads_parts), ()  # dask would parse a longer index per block
+    blocks, whole = _ChunkLoaders(name, chunks, loader_of, reads_parts), ()  # dask would parse a longer index per block
     layer = blockwise(da.core.getter, name, axes, blocks, axes, whole, None, numblocks={})
     return da.Array(HighLevelGraph.from_collections(name, layer), name, chunks, meta=np.empty((0,) * len(axes), dtype))
 

@@ -19,13 +19,13 @@ from fmdscale.errors import ClusterError
 _POLL_SECONDS = 0.01
 
 
-class Batch(NamedTuple):
+class TaskBatch(NamedTuple):
     units: list[Unit]
     outputs: dict[Any, Callable[[Any], None]]  # who takes each result, by key
     persisted: dict[Any, Any]  # the futures of inputs that the cluster holds already
 
 
-def _run_here(batch: Batch) -> None:
+def _run_here(batch: TaskBatch) -> None:
     def finished(key: Any, result: Any) -> None:
         if key in batch.outputs:
             batch.outputs[key](result)
@@ -34,7 +34,7 @@ def _run_here(batch: Batch) -> None:
     run_on_local_scheduler(graph, list(batch.outputs), finished)
 
 
-def run_locally(batches: Iterable[Batch]) -> None:
+def run_locally(batches: Iterable[TaskBatch]) -> None:
     for batch in batches:
         _run_here(batch)
 
@@ -58,7 +58,7 @@ class ClusterRunner:
         self.constants: dict[Any, Any] = {}  # their futures outlive a batch, so each worker fetches them once
         self.name, self.order = uuid.uuid4().hex, itertools.count()
 
-    def _suggested_workers(self, batch: Batch) -> dict[Any, str]:
+    def _suggested_workers(self, batch: TaskBatch) -> dict[Any, str]:
         """A few tasks that wait for one calibration would all go where that ran, and be stolen only seconds later."""
         waiting = [unit.key for unit in batch.units if unit.key in batch.outputs and unit.inputs]
         if len(waiting) < 2 or batch.persisted or self.on_gpu:
@@ -68,7 +68,7 @@ class ClusterRunner:
         is_few = len(waiting) <= 2 * len(slots)  # dask deals out more than that by itself
         return dict(zip(waiting, itertools.cycle(slots))) if is_few else {}
 
-    def _submit(self, batch: Batch) -> None:
+    def _submit(self, batch: TaskBatch) -> None:
         futures, suggested = dict(batch.persisted), self._suggested_workers(batch)
         for unit in batch.units:
             if unit.key in self.constants:
@@ -113,7 +113,7 @@ class ClusterRunner:
             for future, result in self.finished.next_batch(block=False):
                 self.takers.pop(future)(result if future.status == "finished" else self._failure(future, result))
 
-    def run(self, batches: Iterable[Batch]) -> None:
+    def run(self, batches: Iterable[TaskBatch]) -> None:
         try:
             for batch in batches:
                 self._submit(batch)

@@ -8,7 +8,7 @@ from dask.task_spec import Task, TaskRef
 
 from fmdscale.cluster.dask_internals import Graph, TaskSource, graph_of, layer_name, marked_layers, set_mark
 from fmdscale.cluster.placement import gpu_layers
-from fmdscale.cluster.runners import Batch, ClusterRunner, run_locally
+from fmdscale.cluster.runners import ClusterRunner, TaskBatch, run_locally
 from fmdscale.cluster.schedulers import check_versions, current_client, is_future
 from fmdscale.cluster.units import Failure, cut_units
 
@@ -51,7 +51,7 @@ class _Submission:
             calls = ([Call(_itself, [key], key)] for key in own)
             self.run(calls, lambda call, value: self.pooled_values.update({call.tag: value}), own)
 
-    def _plan(self, calls: Sequence[Call], done: Done, own: Collection[Any]) -> Batch:
+    def _plan(self, calls: Sequence[Call], done: Done, own: Collection[Any]) -> TaskBatch:
         def is_persisted(key: Any) -> bool:
             return self.client is not None and is_future(self.source.listed.get(key))
 
@@ -65,7 +65,7 @@ class _Submission:
         outputs = {("fmdscale-call", i): call for i, call in enumerate(calls)}
         tasks |= {key: Task(key, call.function, *map(TaskRef, call.keys)) for key, call in outputs.items()}
         takers: dict[Any, Any] = {key: partial(done, call) for key, call in outputs.items()}
-        return Batch(cut_units(tasks, list(outputs), persisted), takers, persisted)
+        return TaskBatch(cut_units(tasks, list(outputs), persisted), takers, persisted)
 
     def _batches(self, groups: Iterable[Sequence[Call]]) -> Iterator[list[Call]]:
         calls: list[Call] = []

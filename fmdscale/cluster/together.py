@@ -11,13 +11,13 @@ from fmdscale.cluster.placement import GPU, require_gpu_worker
 from fmdscale.cluster.schedulers import check_versions, polls, require_scheduler
 from fmdscale.errors import ClusterError, FmdscaleError
 
-Placement = dict[str, Any]  # arguments for ``Client.submit``
+SubmitOptions = dict[str, Any]  # arguments for ``Client.submit``
 
 _POLL_SECONDS = 0.25
 _CAUSE_SECONDS = 3  # a task sees its partner's connection break a moment before the scheduler knows why
 
 
-def choose_workers(client: Any, count: int, on_gpu: bool) -> list[Placement]:
+def choose_workers(client: Any, count: int, on_gpu: bool) -> list[SubmitOptions]:
     """Where each of ``count`` tasks is to be submitted. A lone one goes to any worker that is free."""
     check_versions(client)
     if on_gpu:
@@ -66,7 +66,7 @@ def _run_pickled(task: bytes, number: int) -> None:
 
 
 def run_together(
-    client: Any, name: str, task: Callable[[int], None], places: Sequence[Placement], meanwhile: Callable[[], None]
+    client: Any, name: str, task: Callable[[int], None], places: Sequence[SubmitOptions], meanwhile: Callable[[], None]
 ) -> None:
     """Run ``task(0)``, ``task(1)`` ... at these places, and call ``meanwhile`` a few times a second.
 

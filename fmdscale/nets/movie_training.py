@@ -25,7 +25,7 @@ from fmdscale.kernels.noise.model import NoiseModel
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array, as_floats
 from fmdscale.nets.devices import has_fast_bfloat16
-from fmdscale.nets.sampler import Block, Pools
+from fmdscale.nets.sampler import Pools, Scene
 from fmdscale.nets.settings import Settings
 from fmdscale.runtime.spec import Spec
 
@@ -46,7 +46,7 @@ class Example(NamedTuple):
     measured: Tensor  # 0 in the frame's holes, and else 1
 
 
-class Movie:
+class AlignedMovie:
     """A run of frames with their alignment, from which training examples are cut."""
 
     def __init__(self, frames: Array, noise: NoiseModel) -> None:
@@ -99,13 +99,13 @@ def simulated_noise(batch: Example, seed: int) -> Tensor:
 class MovieSampler:
     """Draws training batches from movies. Each crop depends only on the seed, its step and its place in the batch."""
 
-    def __init__(self, blocks: Sequence[Block], settings: Settings, device: torch.device) -> None:
+    def __init__(self, blocks: Sequence[Scene], settings: Settings, device: torch.device) -> None:
         self.settings, self.device = settings, device
         self.pools = Pools(
-            blocks, settings, lambda block: Movie(block.load(), block.noise), lambda movie: len(movie.usable)
+            blocks, settings, lambda block: AlignedMovie(block.load(), block.noise), lambda movie: len(movie.usable)
         )
 
-    def _sample(self, movies: Sequence[Movie], step: int, place: int) -> Example:
+    def _sample(self, movies: Sequence[AlignedMovie], step: int, place: int) -> Example:
         dice, crop = random.Random(f"{self.settings.seed} {step} {place}"), self.settings.crop
         movie = dice.choice(movies)
         y, x = (dice.randint(0, size - crop) for size in movie.shape)
@@ -129,13 +129,13 @@ class MovieSampler:
 class _Validation:
     """A central crop of a movie, on which the network is scored by hiding some of its pixels."""
 
-    def __init__(self, block: Block, pixels: int, multiple: int) -> None:
+    def __init__(self, block: Scene, pixels: int, multiple: int) -> None:
         frames = block.load()
         frames = frames[:, *middle(frames.shape[1:], _VALIDATION_SIDE)]
         height, width = (size // multiple * multiple for size in frames.shape[1:])
         self.frames, self.noise = frames[: pixels // (height * width), :height, :width], block.noise
         self.held_out = HeldOut(self.frames)
-        self.movies = [Movie(part, block.noise) for part in (self.frames, self.held_out.masked)]
+        self.movies = [AlignedMovie(part, block.noise) for part in (self.frames, self.held_out.masked)]
 
     def psnr(self, objective: "MovieObjective") -> float:
         results = np.full((2, *self.frames.shape), np.nan, np.float32)
@@ -158,7 +158,7 @@ class _Validation:
 class MovieObjective(nn.Module):
     """fmdnet's context branch with its training loss and its validation score."""
 
-    def __init__(self, network: Any, spec: Spec, validation: Sequence[Block], device: torch.device) -> None:
+    def __init__(self, network: Any, spec: Spec, validation: Sequence[Scene], device: torch.device) -> None:
         super().__init__()
         self.network, self.spec, self.device = network.requires_grad_(False), spec, device
         network.branch("context").requires_grad_(True)

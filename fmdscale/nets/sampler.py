@@ -27,7 +27,7 @@ _PASSES_PER_POOL = 4
 Read = TypeVar("Read")
 
 
-class Block(NamedTuple):
+class Scene(NamedTuple):
     """Frames of one scene, which are read when they are needed."""
 
     load: Callable[[], Array]  # (frame, y, x); those of a still scene are finite and distinct
@@ -58,7 +58,7 @@ class Pair(NamedTuple):
 
 
 @dataclass
-class Stack:
+class LoadedScene:
     """The captures of one still scene and their sum, on the device."""
 
     frames: Tensor
@@ -67,7 +67,7 @@ class Stack:
     noise: NoiseModel
 
     @classmethod
-    def read(cls, block: Block, device: torch.device) -> "Stack":
+    def read(cls, block: Scene, device: torch.device) -> "LoadedScene":
         frames = block.load()
         signals = frames.mean(axis=(1, 2), dtype=np.float64) - block.noise.offset
         # Torch's arithmetic would start a second team of threads in the reader, and then both teams wait badly.
@@ -123,7 +123,7 @@ class Pools(Generic[Read]):
     """
 
     def __init__(
-        self, blocks: Sequence[Block], settings: Settings, read: Callable[[Block], Read], length: Callable[[Read], int]
+        self, blocks: Sequence[Scene], settings: Settings, read: Callable[[Scene], Read], length: Callable[[Read], int]
     ) -> None:
         self.blocks, self.seed, self.read, self.length = blocks, settings.seed, read, length
         largest = max(block.pixels for block in blocks)
@@ -150,11 +150,11 @@ class Pools(Generic[Read]):
 class Sampler:
     """Batches of crops of still scenes, each with a mean of other captures as its target."""
 
-    def __init__(self, blocks: Sequence[Block], settings: Settings, device: torch.device) -> None:
+    def __init__(self, blocks: Sequence[Scene], settings: Settings, device: torch.device) -> None:
         self.settings = settings
-        self.pools = Pools(blocks, settings, partial(Stack.read, device=device), lambda stack: len(stack.frames))
+        self.pools = Pools(blocks, settings, partial(LoadedScene.read, device=device), lambda stack: len(stack.frames))
 
-    def _sample(self, stacks: list[Stack], dice: random.Random) -> Pair:
+    def _sample(self, stacks: list[LoadedScene], dice: random.Random) -> Pair:
         stack, settings = dice.choice(stacks), self.settings
         count, height, width = stack.frames.shape
         level = dice.choice([level for level in settings.levels if 2 * level <= count] or [1])

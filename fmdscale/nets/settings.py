@@ -21,7 +21,7 @@ class Settings:
     crop: int
     learning_rate: float  # the peak of one cycle
     levels: tuple[int, ...]  # captures averaged in an input; one that is listed twice is drawn twice as often
-    target: str  # see `Stack.pair`
+    target: str  # see `LoadedScene.pair`
     minutes: float | None = None
     steps: int | None = None
     seed: int = 0

@@ -9,17 +9,17 @@ from torch import Tensor, nn
 
 from fmdscale.nets.devices import has_fast_bfloat16
 from fmdscale.nets.fmdnet import FmdNet, NoiseBatch
-from fmdscale.nets.sampler import Batch, Block, Stack, as_batch
+from fmdscale.nets.sampler import Batch, LoadedScene, Scene, as_batch
 from fmdscale.runtime.spec import Spec
 
 _VALIDATION_SIDE = 512
 
 
-def _validation_batches(blocks: Sequence[Block], multiple: int, device: torch.device) -> list[Batch]:
+def _validation_batches(blocks: Sequence[Scene], multiple: int, device: torch.device) -> list[Batch]:
     """Raw captures against the mean of all the others."""
     batches = []
     for block in blocks:
-        stack = Stack.read(block, device)
+        stack = LoadedScene.read(block, device)
         count, *shape = stack.frames.shape
         sides = [min(size, _VALIDATION_SIDE) // multiple * multiple for size in shape]
         rows, columns = (slice((size - side) // 2, (size + side) // 2) for size, side in zip(shape, sides, strict=True))
@@ -37,7 +37,7 @@ class StillObjective(nn.Module):
     """
 
     def __init__(
-        self, network: Any, spec: Spec, validation: Sequence[Block], peak: float | None, device: torch.device
+        self, network: Any, spec: Spec, validation: Sequence[Scene], peak: float | None, device: torch.device
     ) -> None:
         super().__init__()
         self.network, self.spec, self.peak = network, spec, peak

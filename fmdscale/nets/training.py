@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fmdscale.errors import FmdscaleError
 from fmdscale.nets.movie_training import MovieObjective, MovieSampler
-from fmdscale.nets.sampler import Block, Sampler
+from fmdscale.nets.sampler import Sampler, Scene
 from fmdscale.nets.settings import Settings
 from fmdscale.nets.still_training import StillObjective
 from fmdscale.nets.weights import ARCHITECTURES, decode_weights, encode_weights, spec_of
@@ -39,8 +39,8 @@ class RunFiles(Protocol):
 class TrainingData(NamedTuple):
     """What a run learns from, what it is validated on, and the weights that it starts with."""
 
-    training: Sequence[Block]
-    validation: Sequence[Block]
+    training: Sequence[Scene]
+    validation: Sequence[Scene]
     peak: float | None  # for PSNR; None takes each target's range
     start: bytes | None  # weights to fine-tune
     in_context: bool = False  # train fmdnet's branch for frames with neighbours

@@ -10,7 +10,7 @@ import xarray as xr
 from fmdscale.grids import Array, cells_of
 from fmdscale.progress import Progress
 from fmdscale.saving.blocks import Metadata, Stacks
-from fmdscale.saving.engine import Run, Write
+from fmdscale.saving.engine import JobRun, Write
 
 _LARGEST_FILLED_IN = 2**22  # values of a sparse table
 
@@ -30,7 +30,7 @@ def collect(
     stacks = Stacks(wanted, cells=cells_of(wanted.variable, wanted.dims))
     for name, table in results.data_vars.items():
         stacks.carry(str(name), table.variable)
-    run, progress, left = Run([stacks]), Progress(what, len(stacks.cells)), Counter[int]()
+    run, progress, left = JobRun([stacks]), Progress(what, len(stacks.cells)), Counter[int]()
 
     def batches() -> Iterator[list[Write]]:
         for row in range(len(stacks.cells)):

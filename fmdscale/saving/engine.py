@@ -54,14 +54,14 @@ class Sink(Protocol):
     def recover(self) -> None:
         """Finish a commit that an earlier run began."""
 
-    def plan(self, run: "Run") -> None:
+    def plan(self, run: "JobRun") -> None:
         """Decide where each stack goes and what it may replace, or refuse the target. Changes nothing."""
 
     def claim(self) -> bool:
         """Take the target for this run. False if another run has changed it since `plan`."""
 
-    def resume(self, run: "Run") -> None:
-        """Hand each block that an earlier run has finished to `Run.keep`. Changes nothing."""
+    def resume(self, run: "JobRun") -> None:
+        """Hand each block that an earlier run has finished to `JobRun.keep`. Changes nothing."""
 
     def count_pending(self) -> int:
         """How many blocks are left to write."""
@@ -69,13 +69,13 @@ class Sink(Protocol):
     def writes(self) -> Batches:
         """The work that is left. It must not touch anything that the target cannot do without."""
 
-    def assemble(self, run: "Run") -> None:
+    def assemble(self, run: "JobRun") -> None:
         """Join the blocks of the stacks that are whole, if the format needs that."""
 
     def unreplaced(self) -> set[str]:
         """The stored results that `commit` would delete, and that no stack which has succeeded takes the place of."""
 
-    def commit(self, run: "Run") -> None:
+    def commit(self, run: "JobRun") -> None:
         """Let the new data take the place of the old, flush it, and mark the target as finished."""
 
 
@@ -117,7 +117,7 @@ def _calls(writes: Sequence[Write]) -> list[Call]:
     return calls
 
 
-class Run:
+class JobRun:
     """One run of a job: its options, and what has become of its blocks."""
 
     def __init__(self, variables: Sequence[Stacks], skip_failed: bool = False, is_dry: bool = False) -> None:
@@ -206,7 +206,7 @@ class Run:
             self.compute(batches, done)
 
 
-def _fail_gaps(run: Run) -> None:
+def _fail_gaps(run: JobRun) -> None:
     """NaN frames are taken for padding block by block. Only the whole stack shows one that lies before its end."""
     for stacks in (stacks for stacks in run.variables if stacks.dtype.kind != "f"):
         for row in np.flatnonzero((stacks.frames < stacks.found * stacks.sizes.get("z", 1)) & ~stacks.failed):
@@ -214,7 +214,7 @@ def _fail_gaps(run: Run) -> None:
             run.fail([next(stacks.blocks(int(row)))], Failure(InputError(cause)))
 
 
-def _require_success(sink: Sink, run: Run) -> None:
+def _require_success(sink: Sink, run: JobRun) -> None:
     """Raise if stacks have failed, unless the user skips those, others are left, and no earlier result goes."""
     if run.outcome.failed:
         unreplaced = sink.unreplaced()
@@ -226,9 +226,9 @@ def _require_success(sink: Sink, run: Run) -> None:
 def run_job(sink: Sink, skip_failed: bool = False) -> Outcome:
     """Write what the sink's target lacks, and commit it."""
     sink.recover()
-    sink.plan(run := Run(sink.variables, skip_failed))
+    sink.plan(run := JobRun(sink.variables, skip_failed))
     while not sink.claim():
-        sink.plan(run := Run(sink.variables, skip_failed))
+        sink.plan(run := JobRun(sink.variables, skip_failed))
     sink.resume(run)
     run.write(sink.writes(), sink.count_pending())
     _fail_gaps(run)
@@ -245,7 +245,7 @@ def run_job(sink: Sink, skip_failed: bool = False) -> Outcome:
 
 def describe_job(sink: Sink) -> Iterator[str]:
     """What `run_job` would do, or the error that it would raise before any work. Writes nothing."""
-    sink.plan(run := Run(sink.variables, is_dry=True))
+    sink.plan(run := JobRun(sink.variables, is_dry=True))
     sink.resume(run)
     stacks, tasks, size = set[tuple[Stacks, int]](), 0, 0
     for batch in sink.writes():

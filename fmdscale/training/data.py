@@ -15,7 +15,7 @@ from fmdscale.errors import InputError
 from fmdscale.kernels.estimators.blind import distinct_frames
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import lineage_of
-from fmdscale.nets.sampler import Block
+from fmdscale.nets.sampler import Scene
 from fmdscale.ops.camera import is_corrected
 from fmdscale.ops.halos import overlapping
 from fmdscale.ops.images import require_captures
@@ -34,15 +34,15 @@ class _Run(NamedTuple):
     """Consecutive frames of one stack, along time or depth."""
 
     fov: Any
-    block: Block
+    block: Scene
     shape: tuple[int, int]
 
 
 class Split(NamedTuple):
     """The blocks to train on and those to validate on, with what the run needs to know about them."""
 
-    training: list[Block]
-    validation: list[Block]
+    training: list[Scene]
+    validation: list[Scene]
     smallest_side: int
     peak: float | None
     ids: list[int]
@@ -83,7 +83,7 @@ def _runs(images: xr.DataArray, stacks: Sequence[SurveyedStack], along: str, in_
         if length > 1 and noise.is_noisy:
             key = array.name, *stack.position, *(number for number, _ in parts), 0, 0
             yield _Run(
-                stack.fov, Block(partial(_load, graph, key, length, dtype), noise, length * math.prod(frame)), frame
+                stack.fov, Scene(partial(_load, graph, key, length, dtype), noise, length * math.prod(frame)), frame
             )
 
 
@@ -125,7 +125,7 @@ def _all_runs(sources: Sequence[xr.DataArray], in_context: bool | None) -> tuple
     return runs, in_context
 
 
-def _rows(block: Block, rows: slice) -> Block:
+def _rows(block: Scene, rows: slice) -> Scene:
     return block._replace(load=partial(block.load, rows=rows))  # type: ignore[call-arg]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from fmdscale.cluster.schedulers import current_client, current_worker, own_cores
-from fmdscale.cluster.together import Placement, choose_workers, run_together
+from fmdscale.cluster.together import SubmitOptions, choose_workers, run_together
 from fmdscale.errors import ClusterError, InputError
 from fmdscale.io.opening import Data, groups_of
 from fmdscale.io.storage.location import Location, Source
@@ -55,7 +55,7 @@ def _run_rank(
         trainer.run()
 
 
-def _run_on_cluster(client: Any, places: list[Placement], run_rank: Callable[..., None]) -> None:
+def _run_on_cluster(client: Any, places: list[SubmitOptions], run_rank: Callable[..., None]) -> None:
     channel, show = f"fmdscale-train-{uuid.uuid4().hex}", progress_bar()
 
     def show_progress() -> None:

@@ -80,7 +80,7 @@ def test_pairs_share_no_capture_and_match_in_brightness(preset):
     frames = np.float32(100 + 1000 * np.tile(marks, (1, 4, 4)))
     settings = choose_settings("n2n", preset, False, crop=32)
     source = sampler.Sampler(
-        [sampler.Block(lambda: frames, NoiseModel(16, -1600, 100), frames.size)], settings, torch.device("cpu")
+        [sampler.Scene(lambda: frames, NoiseModel(16, -1600, 100), frames.size)], settings, torch.device("cpu")
     )
     noisy, target, noise = source.batch(0, range(100))
     levels = (noisy > 100.01).sum((1, 2, 3)) // 16
@@ -125,7 +125,7 @@ def test_the_loss_on_a_movie_ranks_denoisers_as_the_truth_does(correlation):
     data = fs.simulate("organelles", captures=6, shape=(192, 192), photons=20, correlation=correlation, dtype="float32")
     data = data.squeeze().compute()
     noise = NoiseModel(*(data[name].values[()] for name in ("a", "b", "offset", "spectrum")))
-    movie, unit = movie_training.Movie(data.raw.values, noise), ContextDenoiser.unit(noise)
+    movie, unit = movie_training.AlignedMovie(data.raw.values, noise), ContextDenoiser.unit(noise)
     examples = [movie.example(i, np.s_[0:192, 0:192]) for i in range(6)]
     batch = movie_training.Example(*map(torch.stack, zip(*examples, strict=True)))
     truth = torch.tensor((data.reference.values[:, None] - noise.offset) / unit)

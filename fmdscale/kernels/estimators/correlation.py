@@ -4,7 +4,7 @@ import numpy as np
 
 from fmdscale.kernels.estimators.dct import RING, ring_sums
 from fmdscale.kernels.estimators.features import Signs
-from fmdscale.kernels.estimators.field import Field, ring_mean
+from fmdscale.kernels.estimators.field import BlockSpectra, ring_mean
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array
 
@@ -18,7 +18,7 @@ _MOST_RAISED = 4.0  # over the judge's figure
 _SCENE_RINGS = 3  # the scene leaks into the rings under this one, even in quiet blocks
 
 
-def _scatter(field: Field, signs: Signs) -> float:
+def _scatter(field: BlockSpectra, signs: Signs) -> float:
     """How unevenly the middle band is spread over calm blocks, against the finest. Noise gives about 1."""
     rings = ring_sums(field.spectra[signs.calm] ** 2, 1 / signs.quiet)
     ratios = np.log((ring_mean(rings, 3, 6) + 1e-6) / (ring_mean(rings, 8, 14) + 1e-6))
@@ -46,7 +46,7 @@ def is_short_range(spectrum: Array) -> bool:
     return bool(low < _SHORT_RANGE * middle)
 
 
-def measured_colour(field: Field, signs: Signs, judged: Array) -> Array | None:
+def measured_colour(field: BlockSpectra, signs: Signs, judged: Array) -> Array | None:
     """The quiet blocks' spectrum, if it shows no sign of the scene.
 
     It may lie far over the ``judged`` one only if many blocks pass stricter tests.

@@ -10,7 +10,7 @@ import numpy as np
 
 from fmdscale.kernels.estimators.dct import ring_sums
 from fmdscale.kernels.estimators.evidence import level_curve
-from fmdscale.kernels.estimators.field import Field, ring_mean
+from fmdscale.kernels.estimators.field import BlockSpectra, ring_mean
 from fmdscale.kernels.estimators.fitting import Line, fit_line, steepest_slope
 from fmdscale.kernels.types import Array
 
@@ -21,18 +21,18 @@ _FEWEST_ALIKE = 256
 _USUAL = 0.65  # a little over the median of that ratio in a flat field
 
 
-def level_error(field: Field, variance: Array) -> float:
+def level_error(field: BlockSpectra, variance: Array) -> float:
     """How far noise of this variance alone scatters the points of a curve along the levels."""
     return float(np.sqrt(np.mean(variance / field.pixels))) / 3
 
 
-def fitted_variance(curve: Array, field: Field, error: float, darkest: float) -> tuple[Array, Line]:
+def fitted_variance(curve: Array, field: BlockSpectra, error: float, darkest: float) -> tuple[Array, Line]:
     """Each block's variance, by the line through this curve."""
     line = fit_line(curve, error, darkest)
     return np.maximum(line.variance(field.levels), curve[:, 1].min() / 2), line
 
 
-def curve_of(field: Field, energies: Array, samples: Array, variance: Array) -> Array:
+def curve_of(field: BlockSpectra, energies: Array, samples: Array, variance: Array) -> Array:
     """Group the blocks by level. ``variance`` is each one's at the coarsest scale.
 
     The noise in a block's own level would bend the curve. So blocks are grouped by their neighbours' level, and by
@@ -57,7 +57,7 @@ def _possible(curve: Array, darkest: float) -> Array:
     return np.asarray(curve[variance <= slopes * above])
 
 
-def finest_curve(field: Field, darkest: float) -> Array:
+def finest_curve(field: BlockSpectra, darkest: float) -> Array:
     """The variance at the finest scale, whatever the noise's spectrum. A tenth of the pixels are under ``darkest``."""
     fine, below = ring_mean(field.rings, 9, 14), ring_mean(field.rings, 5, 8)
     samples, usual = np.full(len(fine), 21.0), np.full(len(fine), np.median(below))
@@ -72,7 +72,9 @@ def finest_curve(field: Field, darkest: float) -> Array:
     return curve
 
 
-def whole_curve(field: Field, darkest: float, variance: Array, noise: Array, quiet: Array, weights: Array) -> Array:
+def whole_curve(
+    field: BlockSpectra, darkest: float, variance: Array, noise: Array, quiet: Array, weights: Array
+) -> Array:
     """The variance over all frequencies.
 
     Args:

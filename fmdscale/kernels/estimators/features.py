@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fmdscale.kernels.estimators.dct import RING, RING_SIZES
-from fmdscale.kernels.estimators.field import Field
+from fmdscale.kernels.estimators.field import BlockSpectra
 from fmdscale.kernels.estimators.fitting import Line
 from fmdscale.kernels.transforms import DCT
 from fmdscale.kernels.types import Array
@@ -57,7 +57,7 @@ def _moments(spectra: Array, variance: Array) -> Array:
     return np.array([np.arcsinh(3 * (squares * pixels).mean() / power**1.5), _log((squares**2).mean() / power**2 / 3)])
 
 
-def _context(field: Field, variance: Array, line: Line, count: int, is_rounded: bool, is_series: bool) -> Array:
+def _context(field: BlockSpectra, variance: Array, line: Line, count: int, is_rounded: bool, is_series: bool) -> Array:
     dark, usual, bright = np.sort(variance)[np.array([1, 10, 19]) * len(variance) // 20]
     photons = min(usual / line.a**2, 1e5) if line.a > 0 else 1e5
     size = np.log(min(count, 4096)) / 2
@@ -66,7 +66,7 @@ def _context(field: Field, variance: Array, line: Line, count: int, is_rounded: 
     return np.array([size, np.log(photons) / 3, line.has_slope, np.log(bright / dark), rounding, is_series, *clipped])
 
 
-def read_signs(field: Field, variance: Array, line: Line, is_rounded: bool, is_series: bool) -> Signs:
+def read_signs(field: BlockSpectra, variance: Array, line: Line, is_rounded: bool, is_series: bool) -> Signs:
     """``variance`` is each block's at the finest scale, by ``line``."""
     # In the darkest blocks, rounding and stray photons are not the noise that matters. Clipping flattens others.
     clipped = np.maximum(field.low * (variance > line.a**2 * 2), 4 * field.high)

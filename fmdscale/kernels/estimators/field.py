@@ -18,7 +18,7 @@ _FEWEST_BLOCKS = 16  # to compare two frames' brightness
 _STRUCTURED = 12  # coarse over fine energy
 
 
-class Field(NamedTuple):
+class BlockSpectra(NamedTuple):
     """Each entry has a value for each usable block, along its last axis; ``spectra`` along its first."""
 
     spectra: Floats  # (block, 64); the first coefficient is about the local mean
@@ -58,7 +58,7 @@ def _time_bands(brightness: Array) -> Array:
     return np.array(bands)
 
 
-def _fields_of(run: Sequence[Blocks], grid: tuple[int, int]) -> list[Field]:
+def _fields_of(run: Sequence[Blocks], grid: tuple[int, int]) -> list[BlockSpectra]:
     usable = np.logical_and.reduce([blocks.usable for blocks in run])
     varies = usable & np.logical_or.reduce([blocks.varies for blocks in run])
     if not varies.any():
@@ -89,11 +89,11 @@ def _fields_of(run: Sequence[Blocks], grid: tuple[int, int]) -> list[Field]:
         pixels = np.full(len(level), BLOCK**2 / np.sum(weights[band] ** 4))
         parts: list[Any] = [rings[band], rings[min(1, band)], rings[0], level, near(level), pixels, roughness]
         parts = [part[..., kept] for part in (*parts, low * ~is_structured, high)]
-        fields.append(Field(spectra[band, kept], *parts))
+        fields.append(BlockSpectra(spectra[band, kept], *parts))
     return fields
 
 
-def field_of(runs: Sequence[Sequence[Floats]], limits: tuple[float, float]) -> Field | None:
+def field_of(runs: Sequence[Sequence[Floats]], limits: tuple[float, float]) -> BlockSpectra | None:
     """The blocks of these runs of frames. A run of one frame is measured as it is. None if no block is usable."""
     fields = [
         field for run in runs for field in _fields_of([split_blocks(frame, limits) for frame in run], grid_of(run[0]))
@@ -101,4 +101,4 @@ def field_of(runs: Sequence[Sequence[Floats]], limits: tuple[float, float]) -> F
     if not fields:
         return None
     spectra, *rest = zip(*fields, strict=True)
-    return Field(np.concatenate(spectra), *(np.concatenate(part, axis=-1) for part in rest))
+    return BlockSpectra(np.concatenate(spectra), *(np.concatenate(part, axis=-1) for part in rest))

@@ -14,7 +14,7 @@ from fmdscale.kernels.estimators.curves import finest_curve, fitted_variance, le
 from fmdscale.kernels.estimators.dct import RING, RING_SIZES
 from fmdscale.kernels.estimators.evidence import Evidence
 from fmdscale.kernels.estimators.features import Signs, read_signs
-from fmdscale.kernels.estimators.field import Field, ring_mean
+from fmdscale.kernels.estimators.field import BlockSpectra, ring_mean
 from fmdscale.kernels.estimators.judge import judge
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array, Floats
@@ -32,7 +32,7 @@ class Observation(NamedTuple):
     signs: Signs
 
 
-def observe(field: Field, runs: Sequence[Sequence[Floats]]) -> Observation | None:
+def observe(field: BlockSpectra, runs: Sequence[Sequence[Floats]]) -> Observation | None:
     """What the judge needs of the field of these runs. None if it shows no noise."""
     # The lowest value may be a blank border.
     pixels = np.concatenate([run[0].ravel()[:: run[0].size // 2**10 | 1] for run in runs])
@@ -46,7 +46,7 @@ def observe(field: Field, runs: Sequence[Sequence[Floats]]) -> Observation | Non
     return Observation(darkest, curve, variance, read_signs(field, variance, line, is_rounded, is_series))
 
 
-def level_ends(field: Field) -> tuple[Array, Array]:
+def level_ends(field: BlockSpectra) -> tuple[Array, Array]:
     """The darker blocks and the brightest, for each of which the judge gives a figure."""
     order = np.argsort(field.levels, kind="stable")
     return order[: len(order) * 3 // 5], order[-len(order) // 12 :]
@@ -56,7 +56,7 @@ def _by_ring(spectrum: Array) -> Array:
     return np.asarray((np.bincount(RING, spectrum) / RING_SIZES)[RING])
 
 
-def measure_field(field: Field, seen: Observation) -> Evidence:
+def measure_field(field: BlockSpectra, seen: Observation) -> Evidence:
     """The curve at the frequencies that the judge finds free of the scene, less what it finds of the scene there."""
     quiet, (odds, floor, noise, bright) = seen.signs.quiet, judge(seen.signs)
     measured = measured_colour(field, seen.signs, noise) if odds > _POSSIBLE else None

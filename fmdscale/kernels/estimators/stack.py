@@ -6,7 +6,7 @@ from fmdscale.kernels.estimators.correlation import is_short_range
 from fmdscale.kernels.estimators.curves import curve_of, fitted_variance, level_error
 from fmdscale.kernels.estimators.dct import RING, ring_sums
 from fmdscale.kernels.estimators.evidence import Evidence, level_curve
-from fmdscale.kernels.estimators.field import Field, ring_mean
+from fmdscale.kernels.estimators.field import BlockSpectra, ring_mean
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array
 
@@ -29,7 +29,7 @@ def _quietest(scores: Array) -> Array:
     return np.argsort(scores, kind="stable")[: max(int(_QUIET_SHARE * len(scores)), _FEWEST_BLOCKS)]
 
 
-def persistence(field: Field) -> float:
+def persistence(field: BlockSpectra) -> float:
     """The slowest change's fine detail over the fastest's, in quiet blocks: 1 if each frame's noise is new.
 
     It is more where frames share noise, as running means and interpolated planes do.
@@ -39,7 +39,7 @@ def persistence(field: Field) -> float:
     return float(np.median(slow[quiet] / np.maximum(fast[quiet], 1e-30)))
 
 
-def motion(near: Field, far: Field | None, variance: Array, gain: float) -> float:
+def motion(near: BlockSpectra, far: BlockSpectra | None, variance: Array, gain: float) -> float:
     """By what share captures differ more than noise explains, close in time or far apart.
 
     Motion hardly reaches the finest scale, nor blocks without structure. The first gives the noise's strength by
@@ -56,7 +56,7 @@ def motion(near: Field, far: Field | None, variance: Array, gain: float) -> floa
     quiet = np.flatnonzero(is_lit)[_quietest((ring_mean(near.still, 1, 3) / scale)[is_lit])]
     fine = ring_mean(near.slow, 7, 14) / scale
 
-    def excess(field: Field, last_ring: int) -> float:
+    def excess(field: BlockSpectra, last_ring: int) -> float:
         noise = fine.mean() * (ring_mean(near.slow, 1, last_ring) / scale)[quiet].sum() / max(fine[quiet].sum(), 1e-30)
         energy = ring_mean(field.slow, 1, last_ring) / np.interp(field.levels, curve[:, 0], curve[:, 1])
         return float(energy.mean() / max(noise, 1e-30) - 1 - 1 / np.sqrt(len(quiet)))
@@ -64,13 +64,13 @@ def motion(near: Field, far: Field | None, variance: Array, gain: float) -> floa
     return max(0.0, excess(near, 3), *(excess(field, 14) for field in (near, far) if field))
 
 
-def unexplained(field: Field, variance: Array) -> float:
+def unexplained(field: BlockSpectra, variance: Array) -> float:
     """The motion of a scene that changes everywhere alike, which shows only against the noise model's variance."""
     ratio = float(np.median(ring_mean(field.slow, 1, 14) / variance))
     return ratio - 1 if ratio > _CERTAIN else 0.0
 
 
-def _is_all_noise(field: Field, variance: Array, spectrum: Array) -> bool:
+def _is_all_noise(field: BlockSpectra, variance: Array, spectrum: Array) -> bool:
     """Whether differences show every sign of noise at coarse scales, which a changing scene cannot do at once.
 
     They are small beside a still scene, as large from frame to frame as over a run, Gaussian, and in one
@@ -87,7 +87,7 @@ def _is_all_noise(field: Field, variance: Array, spectrum: Array) -> bool:
     return bool(ratios.max() < _ALIKE**2 * ratios.min() and scatter < _ALIKE and np.std(coarse) < 0.6 * coarse.mean())
 
 
-def measure_still(field: Field, doubted: Evidence, variance: Array) -> Evidence | None:
+def measure_still(field: BlockSpectra, doubted: Evidence, variance: Array) -> Evidence | None:
     """Every block and frequency, which is more precise than ``doubted``. None if some of them may show the scene.
 
     ``variance`` is each block's by ``doubted``.

@@ -23,7 +23,7 @@ from fmdscale.io.storage.location import Location
 from fmdscale.kernels.threads import parallel_map
 from fmdscale.lineage import Loader, digest
 from fmdscale.saving.blocks import Computed, Stacks, checksum
-from fmdscale.saving.engine import Run, Write
+from fmdscale.saving.engine import JobRun, Write
 from fmdscale.schema import FOV_DIMS, describe_stack
 
 # What a store records of each stack, beside its id and length. 0 stands for unknown.
@@ -66,7 +66,7 @@ def _is_stored(load: Loader | None, start: tuple[int, int], blocks: Sequence[Com
 class Comparer:
     """Finds out whether stacks have the very pixels of stored ones, by reading both. It remembers its answers."""
 
-    def __init__(self, run: Run, root: Location, old: Group) -> None:
+    def __init__(self, run: JobRun, root: Location, old: Group) -> None:
         self.run, self.root, self.old = run, root, old
         self.answers: dict[Pair, bool] = {}
 

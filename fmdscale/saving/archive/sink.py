@@ -41,7 +41,7 @@ from fmdscale.saving.archive.matching import Comparer, stack_subjects
 from fmdscale.saving.archive.storable import check_storable
 from fmdscale.saving.archive.tables import check_tables, finish_group
 from fmdscale.saving.blocks import Block, Computed, Metadata, checksum, stacks_of
-from fmdscale.saving.engine import Run, Write, unreplaced
+from fmdscale.saving.engine import JobRun, Write, unreplaced
 from fmdscale.saving.guards import COPY, job_of, require_whole_source
 from fmdscale.schema import image_names
 
@@ -126,7 +126,7 @@ class ArchiveSink:
             _move_in(self.target, content)
             self.recovered_token = (self.target / FENCING_TOKEN).read_if_present()
 
-    def plan(self, run: Run) -> None:
+    def plan(self, run: JobRun) -> None:
         root = self.target
         self.found = claim = find_claim(root, self.job, self.overwrite)
         self.seen = (root / MANIFEST).read_if_present() if claim else None
@@ -228,7 +228,7 @@ class ArchiveSink:
 
         run_calls([], probes(), done)
 
-    def resume(self, run: Run) -> None:
+    def resume(self, run: JobRun) -> None:
         def keep(block: Block, metadata: Metadata) -> None:
             if self._table_ids(block).items() <= metadata.get("table_ids", {}).items():
                 run.keep([block], [metadata])
@@ -249,7 +249,7 @@ class ArchiveSink:
     def count_pending(self) -> int:
         return sum(map(len, self._pending()))
 
-    def assemble(self, run: Run) -> None:
+    def assemble(self, run: JobRun) -> None:
         """Shards need no joining."""
 
     def unreplaced(self) -> set[str]:
@@ -275,7 +275,7 @@ class ArchiveSink:
             for block in own.stacks.blocks(row)
         }
 
-    def commit(self, run: Run) -> None:
+    def commit(self, run: JobRun) -> None:
         root, staging = self.target, self.target / STAGING
         groups = {name: finish_group(layout) for name, layout in self.layouts.items()}
         run.outcome.tables = {name: group.tables for name, group in groups.items()}

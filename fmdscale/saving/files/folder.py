@@ -15,7 +15,7 @@ from fmdscale.io.sources.listing import EXPORT_WORK, UNFINISHED, is_system_file
 from fmdscale.io.storage.location import is_temporary, temporary_name
 from fmdscale.lineage import hex_digest
 from fmdscale.messages import first_and_more
-from fmdscale.saving.engine import Run, unreplaced
+from fmdscale.saving.engine import JobRun, unreplaced
 from fmdscale.saving.files.fields import Field
 from fmdscale.saving.files.ledger import LEDGER, Entry, Ledger, Listing, read_ledger, require_inside
 from fmdscale.saving.files.names import clashing, folded
@@ -129,7 +129,7 @@ class Folder(FilesSink):
         staged = {path.removeprefix(prefix): info for path, info in files.items() if path.startswith(prefix)}
         return Listing(self.site, files), Listing(self.staging, staged)
 
-    def plan(self, run: Run) -> None:
+    def plan(self, run: JobRun) -> None:
         root, work = self.site
         self.former = former = None if root.is_file() else read_ledger(work)
         if former is None and (
@@ -186,7 +186,7 @@ class Folder(FilesSink):
         self.sites[output] = self.staging
         self.outdated |= rivals
 
-    def _place(self, run: Run, output: Output, rivals: set[str], receipts: Mapping[str, Receipts]) -> bool:
+    def _place(self, run: JobRun, output: Output, rivals: set[str], receipts: Mapping[str, Receipts]) -> bool:
         """Decide where an output is written, if at all. False if only its pixels can tell.
 
         Args:
@@ -266,7 +266,7 @@ class Folder(FilesSink):
             [(_in_any_group(output.field.subject), output.failed) for output in self.sites],
         )
 
-    def _swap(self, run: Run, ledger: Ledger, staged: Sequence[Output]) -> Ledger:
+    def _swap(self, run: JobRun, ledger: Ledger, staged: Sequence[Output]) -> Ledger:
         """Let the staged outputs take the place of the outdated ones."""
         work = self.site.work
         listing, staged_files = self._list()
@@ -291,7 +291,7 @@ class Folder(FilesSink):
         self.recover()
         return after
 
-    def commit(self, run: Run) -> None:
+    def commit(self, run: JobRun) -> None:
         root, work = self.site
         ledger = read_ledger(work)  # another run may have added its own selection
         if ledger is None or ledger.job not in (self.job, self.former and self.former.job):

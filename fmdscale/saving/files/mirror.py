@@ -10,14 +10,14 @@ from fmdscale.saving.files.fields import Field
 from fmdscale.saving.files.folder import Folder
 from fmdscale.saving.files.names import flat_name, label_name, marks_apart, split_suffix
 from fmdscale.saving.files.plan import Bundle, Output, id_of
-from fmdscale.saving.files.source_files import Cut, with_files
+from fmdscale.saving.files.source_files import FieldFiles, with_files
 from fmdscale.saving.files.tiff_files import TiffFile, TiffPacker, tiff_bundle
 from fmdscale.schema import FOV_DIMS
 
 Name = tuple[str, str]  # a path without its suffix, and the suffix
 
 
-def _names(cut: Cut) -> list[Name]:
+def _names(cut: FieldFiles) -> list[Name]:
     """One for each of the source's files, or one for the whole field."""
     field, files = cut.field, cut.files
     if not files:
@@ -73,7 +73,7 @@ def _paths(fields: Sequence[Field], names: list[list[Name]], flavour: str | None
     return [[stem + next(marks) + suffix for stem, suffix in own] for own in names]
 
 
-def _bundles(cut: Cut, paths: Sequence[str]) -> Iterator[Bundle]:
+def _bundles(cut: FieldFiles, paths: Sequence[str]) -> Iterator[Bundle]:
     pieces, identity = [(cut.field, piece) for piece in cut.field.pieces()], {"stamp": id_of([cut.field], paths)}
     if not cut.places:
         yield tiff_bundle(pieces, TiffPacker([TiffFile(paths[0])], identity))

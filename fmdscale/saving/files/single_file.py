@@ -10,7 +10,7 @@ from fmdscale.io.sources.listing import EXPORT_WORK
 from fmdscale.io.writers.tiff import read_record
 from fmdscale.lineage import hex_digest
 from fmdscale.messages import first_and_more
-from fmdscale.saving.engine import Run, unreplaced
+from fmdscale.saving.engine import JobRun, unreplaced
 from fmdscale.saving.files.edits import has_its_pixels
 from fmdscale.saving.files.plan import Output, Site, id_of
 from fmdscale.saving.files.receipts import Receipt, restored
@@ -46,7 +46,7 @@ class SingleFile(FilesSink):
         stored = [replace(piece, metadata=own) for piece, own in zip(pieces, metadata, strict=False)]
         return len(pieces) == len(metadata) and has_its_pixels(self.target, stored, is_ome(self.target.name))
 
-    def _is_current(self, run: Run, output: Output, record: dict[str, Any]) -> bool:
+    def _is_current(self, run: JobRun, output: Output, record: dict[str, Any]) -> bool:
         """Whether the file is this result: by its id, or else by its pixels, as after its source was touched."""
         if record.get("stamp") == output.id and record.get("outline") in (None, self.identity["outline"]):
             return not self.replace or self._is_unedited(output, record)
@@ -74,7 +74,7 @@ class SingleFile(FilesSink):
             "which deletes this version."
         )
 
-    def plan(self, run: Run) -> None:
+    def plan(self, run: JobRun) -> None:
         target, output = self.target, self._output()
         self.site = site = Site(target.parent, target.parent / f".{target.name[:100]}{EXPORT_WORK}")
         self.sites, self.stored = {output: site}, set[str]()
@@ -103,7 +103,7 @@ class SingleFile(FilesSink):
             self.site.work.make_folder()
         return True
 
-    def assemble(self, run: Run) -> None:
+    def assemble(self, run: JobRun) -> None:
         """A file that lacks failed stacks does not replace one that has them."""
         if not (run.outcome.failed and self.unreplaced()):
             super().assemble(run)
@@ -113,7 +113,7 @@ class SingleFile(FilesSink):
     def unreplaced(self) -> set[str]:
         return unreplaced(self.stored, [(_subject(field.image.record), field.failed) for field in self.fields])
 
-    def commit(self, run: Run) -> None:
+    def commit(self, run: JobRun) -> None:
         if self.target.exists():
             self.target.flush()
         self.site.work.remove()

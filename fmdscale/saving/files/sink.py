@@ -18,7 +18,7 @@ from fmdscale.io.storage.location import Location
 from fmdscale.ops.images import labelled
 from fmdscale.progress import Progress
 from fmdscale.saving.blocks import Computed, Stacks, checksum, stacks_of
-from fmdscale.saving.engine import Run, Write
+from fmdscale.saving.engine import JobRun, Write
 from fmdscale.saving.files.edits import write_unless_edited
 from fmdscale.saving.files.fields import Field, fields_of
 from fmdscale.saving.files.pieces import Piece
@@ -52,7 +52,7 @@ def _checksum(start: tuple[int, int], blocks: Sequence[Computed]) -> int:
     return checksum(blocks[0][0], start)
 
 
-def checksums(run: Run, outputs: Sequence[Output]) -> dict[Output, list[int | None]]:
+def checksums(run: JobRun, outputs: Sequence[Output]) -> dict[Output, list[int | None]]:
     """Compute the outputs' blocks only for their checksums."""
     batches = [
         [Write([block], partial(_checksum, block.starts), output) for step in output.steps for block in step.blocks]
@@ -111,7 +111,7 @@ class FilesSink:
             if name in receipts and receipts[name].is_intact:
                 self.take_as_done(task, receipts[name].metadata)
 
-    def resume(self, run: Run) -> None:
+    def resume(self, run: JobRun) -> None:
         for step in (step for output in self.sites for step in output.steps if step in self.done):
             run.keep(step.blocks, self.done[step], step)
 
@@ -130,7 +130,7 @@ class FilesSink:
 
         return ([write(output, step) for step in output.steps if step not in self.done] for output in self.sites)
 
-    def assemble(self, run: Run) -> None:
+    def assemble(self, run: JobRun) -> None:
         calls = []
         for output, site in self.sites.items():
             for bundle in (bundle for bundle in output.bundles if bundle not in self.done):
@@ -153,7 +153,7 @@ class FilesSink:
         if calls:
             run_calls([], calls, done)
 
-    def require_frames(self, run: Run) -> None:
+    def require_frames(self, run: JobRun) -> None:
         """A target is not finished, and least of all overwritten, with nothing."""
         if not any(field.stacks.found[field.rows].any() and not field.failed for field in self.fields):
             if run.outcome.failed:
@@ -161,7 +161,7 @@ class FilesSink:
             if not run.at_stake:
                 raise self._nothing_to_write()
 
-    def gather_tables(self, run: Run) -> None:
+    def gather_tables(self, run: JobRun) -> None:
         """Give the outcome each group's small variables, unless kept files were written without some."""
         for step, metadata in run.metadata.items():
             if not all(step.field.stacks.tables.keys() <= own["tables"].keys() for own in metadata):

@@ -52,7 +52,7 @@ def _may_be_cut(field: Field, files: Sequence[str]) -> bool:
     return is_ours and is_whole and not (may_be_planes or is_selection or is_set)
 
 
-class Cut(NamedTuple):
+class FieldFiles(NamedTuple):
     """A field or one of its channels, and the files that held it."""
 
     field: Field
@@ -60,7 +60,7 @@ class Cut(NamedTuple):
     places: Sequence[tuple[int, int | None]] = ()  # if each file held one capture: that, and its plane if only one
 
 
-def _by_number(field: Field, files: Sequence[str]) -> list[Cut] | None:
+def _by_number(field: Field, files: Sequence[str]) -> list[FieldFiles] | None:
     """Each channel with its files, if every file held one frame or one volume of one channel."""
     if not field.stacks.lineage.is_tracked:
         return None
@@ -71,25 +71,25 @@ def _by_number(field: Field, files: Sequence[str]) -> list[Cut] | None:
         are_volumes = (numbers == numbers[0]).all()
         table = (numbers[:1] if are_volumes else numbers)[:, :captures].T.astype(int)
         places = [(capture, None if are_volumes else plane) for capture, plane in np.argwhere(table).tolist()]
-        cuts.append(Cut(field.channel(channel), [files[number - 1] for number in table[table > 0]], places))
+        cuts.append(FieldFiles(field.channel(channel), [files[number - 1] for number in table[table > 0]], places))
     named = [file for cut in cuts for file in cut.files]
     return cuts if len(set(named)) == len(named) and all(cut.files for cut in cuts) else None
 
 
-def _one_per_capture(field: Field, files: Sequence[str]) -> Cut:
-    return Cut(field, files, [(capture, None) for capture in range(len(files))])
+def _one_per_capture(field: Field, files: Sequence[str]) -> FieldFiles:
+    return FieldFiles(field, files, [(capture, None) for capture in range(len(files))])
 
 
-def with_files(field: Field) -> list[Cut]:
+def with_files(field: Field) -> list[FieldFiles]:
     """The field whole, or each of its channels, with the files that held it."""
     files = str(field.facts["files"]).split("\n") if field.facts.get("files") else []
     if len(files) > 1 and field.file_numbers and (cuts := _by_number(field, files)):
         return cuts
     if len(files) < 2 or not _may_be_cut(field, files):
-        return [Cut(field, files)]
+        return [FieldFiles(field, files)]
     captures, channels = field.facts["captures"], field.image.channels
     ways = list(_by_channel(files, channels)) if "C" in field.image.axes else []
     for way in ways:
         if all(len(own) == captures for own in way) and len({own[0] for own in way}) == len(way):
             return [_one_per_capture(field.channel(i), own) for i, own in enumerate(way)]
-    return [_one_per_capture(field, files) if len(files) == captures and not ways else Cut(field, files)]
+    return [_one_per_capture(field, files) if len(files) == captures and not ways else FieldFiles(field, files)]

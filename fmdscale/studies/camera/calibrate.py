@@ -15,7 +15,7 @@ from fmdscale.kernels.camera.scenes import fixed_share, maps_from_scenes
 from fmdscale.kernels.types import Array
 from fmdscale.messages import plural
 from fmdscale.schema import FRAME_DIMS
-from fmdscale.studies.camera.reading import Stack, moments_of, spread_frames, stacks_of
+from fmdscale.studies.camera.reading import StackLoader, moments_of, spread_frames, stacks_of
 
 _FEWEST_SCENES, _USUAL_SCENES, _MOST_SCENES = 12, 32, 128
 _SCENE_PIXELS = 2**26
@@ -30,7 +30,7 @@ def _with_defects(maps: CameraMaps, hot: Array, noisy: Array, **facts: Any) -> x
     )
 
 
-def _from_scenes(stacks: Sequence[Stack]) -> xr.Dataset:
+def _from_scenes(stacks: Sequence[StackLoader]) -> xr.Dataset:
     if min(stacks[0].frame) < _SMALLEST_SIDE:
         raise InputError(f"Finding defects in images takes frames of {_SMALLEST_SIDE} pixels a side. Record darks.")
     most = min(max(_SCENE_PIXELS // math.prod(stacks[0].frame), _USUAL_SCENES), _MOST_SCENES)

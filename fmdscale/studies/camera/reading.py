@@ -28,7 +28,7 @@ _FEWEST_BLOCKS_IN_A_TASK = 4  # the sums that a task returns are as large as sev
 
 
 @dataclass(frozen=True)
-class Stack:
+class StackLoader:
     """One stack of a source, which gives loaders for any range of its frames."""
 
     images: xr.DataArray
@@ -63,9 +63,11 @@ class Stack:
             yield self.loader(slice(z, z + planes), slice(first, first + captures))
 
 
-def stacks_in(images: xr.DataArray) -> list[Stack]:
+def stacks_in(images: xr.DataArray) -> list[StackLoader]:
     cells, captures = stack_list(captures_of(images))
-    return [Stack(images, tuple(cell), count) for cell, count in zip(cells.tolist(), captures.tolist(), strict=True)]
+    return [
+        StackLoader(images, tuple(cell), count) for cell, count in zip(cells.tolist(), captures.tolist(), strict=True)
+    ]
 
 
 def _arrays_in(source: Any, what: str, axes: str | None) -> Iterator[xr.DataArray]:
@@ -78,7 +80,7 @@ def _arrays_in(source: Any, what: str, axes: str | None) -> Iterator[xr.DataArra
         yield from map(main_images, groups_of(source, axes).values())
 
 
-def stacks_of(source: Any, what: str, axes: str | None) -> list[Stack]:
+def stacks_of(source: Any, what: str, axes: str | None) -> list[StackLoader]:
     """The stacks of a path, an array, a Dataset or a list of those. All must have frames of one size."""
     stacks = [stack for images in _arrays_in(source, what, axes) for stack in stacks_in(images)]
     if len(sizes := sorted({f"{stack.frame[0]}x{stack.frame[1]}" for stack in stacks})) != 1:
@@ -110,7 +112,7 @@ def _sum_blocks(frame: tuple[int, int], blocks: Sequence[tuple[int, Loader]]) ->
     return moments
 
 
-def moments_of(stacks: Sequence[Stack], what: str) -> Moments:
+def moments_of(stacks: Sequence[StackLoader], what: str) -> Moments:
     """Each task adds up a long run of blocks, so memory follows the frame's size and not the number of frames."""
     frame, anywhere = stacks[0].frame, all(stack.is_stored for stack in stacks)
     blocks = list(enumerate(load for stack in stacks for load in stack.blocks()))
@@ -139,7 +141,7 @@ def _evenly(count: int, most: int) -> list[int]:
 
 
 def spread_frames(
-    stacks: Sequence[Stack], most: int, window: tuple[slice, ...] = (slice(None), slice(None))
+    stacks: Sequence[StackLoader], most: int, window: tuple[slice, ...] = (slice(None), slice(None))
 ) -> list[Array]:
     """Frames from as many stacks as possible, and from all over each. Blank ones and those with NaN are left out."""
     chosen = [stacks[at] for at in _evenly(len(stacks), most)]
