@@ -27,7 +27,10 @@ MIXES_CAPTURES = "the result mixes captures, so the others are no independent tr
 
 
 class Gain(NamedTuple):
-    """``worth`` is the raw frame's squared error over the result's: a mean of that many captures is as good."""
+    """How much a result improves on the raw frame, or why that could not be measured.
+
+    ``worth`` is the raw frame's squared error over the result's: a mean of that many captures is as good.
+    """
 
     worth: float = np.nan
     uncertainty: float = np.nan  # the standard error of `worth`

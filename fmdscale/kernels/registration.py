@@ -20,6 +20,8 @@ _BAND = 0.9  # radians a half-size pixel; the weight peaks there
 
 
 class _Grid(NamedTuple):
+    """What all frames of one size share: the FFT's shape and frequencies, the window, and the band-pass weights."""
+
     shape: tuple[int, int]
     window: Array
     along_y: Array  # angular frequencies
@@ -28,7 +30,7 @@ class _Grid(NamedTuple):
 
 
 class Template(NamedTuple):
-    """Some captures at half size, and the spectrum of each, moved to where the first is."""
+    """What frames are located against: a few captures at half size, their spectra after alignment, and their sum."""
 
     frames: list[Array]
     aligned: list[Array]

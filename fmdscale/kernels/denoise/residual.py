@@ -33,6 +33,8 @@ _TINY = np.float32(1e-12)
 
 
 class Residual(NamedTuple):
+    """What was measured in one frame's residual. ``features`` is the input of the network behind ``harm_risk``."""
+
     tiles: int  # that were measured; not those that are blank, hold NaN, or were left as they were
     removed: float  # the residual's share of the raw frame's variance at the finest scale, averaged over tiles
     features: Array

@@ -33,12 +33,16 @@ _HALO = 14  # rows that reach a band, through the wider filter and its window
 
 
 class _Noise(NamedTuple):
+    """The noise model's variance, ``a * mean + b``, and its skew."""
+
     a: float
     b: float
     skew: float  # its third moment over its second
 
 
 class _Filter(NamedTuple):
+    """The matched filter for spots of one size, and the window in which such a spot is put back."""
+
     taps: Floats  # once they smooth the residual, and twice they are the matched filter
     window: Floats
     deviation: float  # of the matched filter's response to noise of unit variance

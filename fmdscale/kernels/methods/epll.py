@@ -38,7 +38,7 @@ _TRAINING_NOISE = 0.003  # variance added while learning, so that no component c
 
 
 class _Mixture(NamedTuple):
-    """For patches whose noise is white."""
+    """The Gaussian mixture, in the coefficients of patches whose noise has been whitened."""
 
     log_weights: Array
     variances: Array  # (component, direction), largest first
@@ -170,6 +170,8 @@ def _for_spectrum(prior: Prior, spectrum: bytes) -> tuple[Floats, Floats, _Mixtu
 
 @dataclass(frozen=True)
 class Epll(Denoiser):
+    """The method ``epll``, with a mixture that was learned beforehand."""
+
     prior: Prior
 
     multiple = _GRID

@@ -45,6 +45,8 @@ class Dictionary(NamedTuple):
 
 
 class _Workspace(NamedTuple):
+    """The buffers that coding one patch needs, so that they are allocated only once."""
+
     correlations: Floats
     projections: Floats  # of every atom, on each direction that the chosen atoms have added
     chosen: Array
@@ -199,7 +201,7 @@ def learn_dictionary(patches: Floats, rounds: int = 40) -> dict[str, Array]:
 
 @dataclass(frozen=True)
 class KsvdDct(Denoiser):
-    """With the overcomplete DCT as the dictionary."""
+    """The method ``ksvd-dct``, whose dictionary is the overcomplete DCT."""
 
     multiple = 2
     reach = BLOCK
@@ -220,7 +222,7 @@ class KsvdDct(Denoiser):
 
 @dataclass(frozen=True)
 class Ksvd(KsvdDct):
-    """With a dictionary that is learned on each noisy frame."""
+    """The method ``ksvd``, whose dictionary is learned on each noisy frame."""
 
     def _dictionary(self, frame: Array, noise: NoiseModel, whiten: Array) -> Dictionary:
         sample = mirrored(fitting_sample(frame, noise, self), BLOCK // 2)[0]
@@ -230,7 +232,7 @@ class Ksvd(KsvdDct):
 
 @dataclass(frozen=True)
 class KsvdGlobal(KsvdDct):
-    """With a dictionary that was learned beforehand."""
+    """The method ``ksvd-global``, whose dictionary was learned beforehand."""
 
     prior: Prior
 

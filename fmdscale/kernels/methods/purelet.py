@@ -24,6 +24,8 @@ _F = np.float32
 
 
 class _Band(NamedTuple):
+    """One subband of the Haar transform, with what is needed to tell its noise from its signal."""
+
     detail: Floats
     smooth: Floats
     context: Floats  # the energy of the details around it, which is independent of its own noise
@@ -173,6 +175,8 @@ def _best_weights(band: _Band, level: int) -> Floats:
 
 @dataclass(frozen=True)
 class PureLet(Denoiser):
+    """The method ``purelet``. Its domain is photons, or the read noise if that is larger."""
+
     reach = 3 * 2**_LEVELS
 
     def to_domain(self, pixels: Floats, noise: NoiseModel) -> Floats:

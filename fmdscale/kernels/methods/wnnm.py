@@ -177,6 +177,8 @@ def _whitening(spectrum: Array) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class Wnnm(Denoiser):
+    """The method ``wnnm``: rounds of matching similar patches and shrinking each group toward low rank."""
+
     multiple = STEP
     reach = _ROUNDS * (2 * _RADIUS + BLOCK + 2)
 

@@ -28,6 +28,8 @@ def group_of(lag: int) -> int:
 
 
 class Neighbour(NamedTuple):
+    """A nearby frame, with the shifts and the gain that lay it onto the frame that is being denoised."""
+
     pixels: Array  # uint16 or float32, with NaN in its holes
     has_holes: bool
     group: int
@@ -36,7 +38,7 @@ class Neighbour(NamedTuple):
 
 
 class GroupMeans(NamedTuple):
-    """Each 2x2 block of pixels lies along the second axis of ``means``, as a network takes it."""
+    """Each group's mean and its number of frames. As the network takes them, 2x2 pixels become four channels."""
 
     means: Floats  # (group, 4, y / 2, x / 2)
     counts: Floats  # (group, y / 2, x / 2): the fewest frames in any pixel of the block. A mean of none is 0
