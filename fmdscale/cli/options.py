@@ -112,7 +112,8 @@ class Saving(Writing):
     dtype: str | None = None
     """Round to an integer type, such as uint16, and count the pixels that are clipped."""
     format: str | None = None
-    """For a folder: tif, ome.tif, or fmd for the FMD layout. For an .ome.zarr: 0.4 to write that older version."""
+    """For a folder: tif, ome.tif, or fmd for the FMD layout. For an .ome.zarr: 0.4 to write that older version, and
+    plate or plate-0.4 to give each field of view a well of a plate."""
 
 
 @Parameter(name="*", group="Calibration")

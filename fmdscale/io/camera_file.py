@@ -3,8 +3,9 @@
 import hashlib
 import io
 import json
+import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import tifffile
 import xarray as xr
 
 from fmdscale.errors import InputError, StoreError
+from fmdscale.io.opening import open_archive
+from fmdscale.io.sources.file import reading
 from fmdscale.io.storage.location import Location, Source, redact
 from fmdscale.io.storage.zarr_stores import store_of
 from fmdscale.kernels.camera.maps import MAPS, CameraMaps
@@ -22,34 +25,38 @@ Camera = xr.Dataset | Source | Mapping[str, Any]
 
 _FORMAT = "fmdscale camera 1"
 _TIFF = (".tif", ".tiff")
+_HEADER_BYTES = 2048  # in which a camera file has its description
 _WORDS = {"offset": "offset", "variance": "var(iance)?", "gain": "gain"}
-_HOW_TO_GIVE = "Give the file that `fmdscale camera` writes, or a folder with offset.tif, variance.tif and gain.tif."
-
-
-def _read_tiff(file: Location) -> tuple[Array, str]:
-    """Its pixels and its description."""
-    try:
-        content = file.read()
-    except FileNotFoundError:
-        raise InputError(f"{file} does not exist. {_HOW_TO_GIVE}") from None
-    try:
-        with tifffile.TiffFile(io.BytesIO(content)) as tiff:
-            return tiff.asarray(), tiff.pages.first.description
-    except Exception as error:  # tifffile and its codecs raise many kinds
-        raise InputError(f"{file} is no TIFF file, or is damaged ({error}). {_HOW_TO_GIVE}") from None
+_HOW_TO_GIVE = (
+    "Give the file that `fmdscale camera DARKS` writes, or a folder with offset.tif, variance.tif and gain.tif."
+)
 
 
 def _checksum(pages: Array) -> str:
     return hashlib.sha256(np.ascontiguousarray(pages, "<f4").data).hexdigest()
 
 
+def _is_camera_file(file: Location) -> bool:
+    return file.is_file() and _FORMAT.encode() in file.read(0, _HEADER_BYTES)
+
+
 def _read_own_file(file: Location) -> dict[str, Any]:
-    pages, description = _read_tiff(file)
-    if _FORMAT not in description:
-        raise InputError(f"{file} is no camera file that this version of fmdscale reads. {_HOW_TO_GIVE}")
+    if not _is_camera_file(file):
+        problem = "is no camera file that this version of fmdscale reads" if file.exists() else "does not exist"
+        raise InputError(f"{file} {problem}. {_HOW_TO_GIVE}")
+    with reading(file), tifffile.TiffFile(io.BytesIO(file.read())) as tiff:
+        pages, description = tiff.asarray(), tiff.pages.first.description
     if _checksum(pages) not in description:
         raise InputError(f"{file} is damaged: its maps do not match their checksum. Restore it, or calibrate again.")
     return dict(zip(MAPS, pages, strict=True))
+
+
+def _read_map_file(file: Source, name: str) -> Array:
+    """A maker's map, read as any other image is: checked for damage, and with Fiji's signed pixels."""
+    images = open_archive(file, masked=False)["raw"]
+    if images.size != images.sizes["y"] * images.sizes["x"]:
+        raise InputError(f"The camera's {name}, {Location.of(file)}, holds several frames, but a map is one image.")
+    return images.compute(scheduler="synchronous").values
 
 
 def _read_with_xarray(place: Location) -> xr.Dataset:
@@ -67,11 +74,21 @@ def _load(place: Location) -> Mapping[Any, Any]:
     return _read_own_file(place) if place.is_file() or not place.entries() else _find_in_folder(place)
 
 
+def _warn_of_unused(unused: Iterable[Any], used: Iterable[Any]) -> None:
+    """A variance or a gain under another name would otherwise be missed without a word."""
+    if (names := sorted(map(str, unused))) and (lacking := [name for name in MAPS if name not in used]):
+        logging.getLogger("fmdscale").warning(
+            f"The camera has no map named {' or '.join(lacking)}, and these are not used: {', '.join(names[:8])}. "
+            "Rename any that is such a map. A map of read noise must be squared to give the variance."
+        )
+
+
 def _find_in_folder(folder: Location) -> dict[str, Any]:
     names = sorted(name for name in folder.entries() if name.lower().endswith(_TIFF) and not name.startswith("."))
     found = {}
     for kind, word in _WORDS.items():
-        matches = [name for name in names if re.search(rf"(?<![a-z]){word}(map)?(?![a-z])", name.lower())]
+        whole_word = rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{word}(s|map)?)(?![a-z])"  # also as in cameraOffset
+        matches = [name for name in names if re.search(whole_word, name)]
         if len(matches) > 1:
             raise InputError(
                 f"{folder} has several {kind} maps: {', '.join(matches)}. Name each file, as in "
@@ -81,6 +98,7 @@ def _find_in_folder(folder: Location) -> dict[str, Any]:
             found[kind] = folder / matches[0]
     if "offset" not in found:
         raise InputError(f"{folder} has no TIFF file with 'offset' in its name. {_HOW_TO_GIVE}")
+    _warn_of_unused(set(names) - {file.name for file in found.values()}, found)
     return found
 
 
@@ -88,7 +106,7 @@ def _as_map(value: Any, name: str) -> Array:
     if isinstance(value, xr.DataArray):
         value = value.transpose(..., *FRAME_DIMS) if set(FRAME_DIMS) <= set(value.dims) else value
     elif not hasattr(value, "shape") and not isinstance(value, int | float | list):
-        value = _read_tiff(Location.of(value))[0]
+        value = _read_map_file(value, name)
     array = np.asarray(value)
     if array.dtype.kind not in "iuf" or array.ndim == 1 or array.size != np.prod(array.shape[-2:]):
         raise InputError(f"The camera's {name} is {array.dtype} of shape {array.shape}, but a map is numbers (y, x).")
@@ -120,6 +138,7 @@ def read_maps(camera: Camera) -> CameraMaps:
             f"The camera has the maps {', '.join(map(str, given)) or '(none)'}. "
             "It needs offset, and may have variance and gain, all in counts."
         )
+    _warn_of_unused(given.keys() - set(MAPS), given)
     arrays = {
         name: _as_map(value, name) for name, value in ({"variance": 0, "gain": 1} | given).items() if name in MAPS
     }
@@ -161,7 +180,7 @@ def check_camera_target(file: Location) -> None:
     if not file.name.lower().endswith(_TIFF):
         raise InputError(f"A camera file's name ends in .tif, unlike {file}.")
     file.require_writable()
-    if file.exists() and not (file.is_file() and _FORMAT.encode() in file.read(0, 2048)):
+    if file.exists() and not _is_camera_file(file):
         raise StoreError(f"{file} exists and is no camera file, so it is not overwritten. Choose another name.")
 
 
@@ -184,7 +203,7 @@ def save_camera(camera: Camera, target: Source, *, overwrite: bool = False) -> N
     maps = read_maps(camera)
     pages = np.stack([getattr(maps, name) for name in MAPS])
     checksum = _checksum(pages)
-    if not overwrite and file.exists() and checksum.encode() not in file.read(0, 2048):
+    if not overwrite and file.exists() and checksum.encode() not in file.read(0, _HEADER_BYTES):
         raise StoreError(f"{file} holds other maps. Choose another name, or give --overwrite, which deletes them.")
     description = json.dumps({"format": _FORMAT, "pages": MAPS, "sha256": checksum})
     tifffile.imwrite(content := io.BytesIO(), pages, photometric="minisblack", description=description, metadata=None)

@@ -23,7 +23,7 @@ Format = Literal["archive", "ome.zarr", "file", "mirror", "fmd"]
 Result = xr.DataArray | xr.Dataset
 
 _FOLDER_FORMATS = ("tif", "ome.tif", "fmd")
-_OME_ZARR_VERSIONS = ("0.4", "0.5")
+_OME_ZARR_FORMATS = ("0.4", "0.5", "plate", "plate-0.4")
 _PROCESS_BYTES = 400e6  # Python, the libraries and the compiled kernels
 _TILE_BYTES_PER_PIXEL = 48
 _LARGEST_TILE = 2300**2
@@ -40,10 +40,10 @@ def format_of(target: Source, folder_format: str | None) -> Format:
     """The format that a target's name asks for."""
     location = Location.of(target)
     if found := format_by_suffix(location):
-        if folder_format is not None and not (found == "ome.zarr" and folder_format in _OME_ZARR_VERSIONS):
+        if folder_format is not None and not (found == "ome.zarr" and folder_format in _OME_ZARR_FORMATS):
             raise InputError(
                 f"The suffix of {location} gives its format. `format` (--format) is for a folder, "
-                f"or for the version of an .ome.zarr: {' or '.join(_OME_ZARR_VERSIONS)}."
+                f"or for the version and layout of an .ome.zarr: {', '.join(_OME_ZARR_FORMATS)}."
             )
         return found
     if folder_format not in (None, *_FOLDER_FORMATS):
@@ -139,7 +139,8 @@ def save(
         dtype: Round to this integer type. The outcome's ``clipped`` counts the pixels outside its range,
             and NaN is an error.
         format: What a folder holds: ``"tif"``, ``"ome.tif"``, or ``"fmd"`` for the FMD data set's layout.
-            For ``.ome.zarr``, its version: ``"0.5"`` by default, or ``"0.4"`` for older readers.
+            For ``.ome.zarr``, its version: ``"0.5"`` by default, or ``"0.4"`` for older readers. ``"plate"`` or
+            ``"plate-0.4"`` gives each field of view a well of a plate, which more programs open than a collection.
         overwrite: Delete what the target holds, once the new result is whole. Never the source, nor a folder that
             is not ours.
         replace: Write the stacks whose source has changed, in place of their stored results. Without it those

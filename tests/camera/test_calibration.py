@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 
 import fmdscale as fs
 from fmdscale import schema
@@ -90,6 +91,8 @@ def test_the_layout_of_the_darks_changes_nothing(camera, tmp_path, monkeypatch):
         (cells(30), None, "are lit: they show a scene"),
         (even(0, 30) + 40 * (np.indices(SHAPE) % 32 < 5).all(axis=0), None, "are lit: they show spots"),
         (even(60, 200), None, "are lit: their noise"),
+        (even(3000, 30), None, "are lit: their noise"),
+        (even(200, 100) * (np.arange(100) < 2)[:, None, None], None, "are lit: their brightness changes"),
         (even(1, 30) * np.arange(30)[:, None, None], None, "are lit: their brightness changes"),
         (even(0, 20), even(0, 4), "counts brighter than the dark"),
         (even(0, 20), even(500, 1), "at least 2 flat frames"),
@@ -108,6 +111,28 @@ def test_flats_that_are_saturated_copied_or_of_another_size_are_refused(camera):
             fs.calibrate_camera(darks, wrong)
     with pytest.raises(fs.InputError, match="copies of one"):
         fs.calibrate_camera(darks[[0] * 20])
+
+
+def test_darks_that_are_clipped_or_of_two_cameras_are_refused_and_an_emccds_are_not(camera):
+    darks = record(camera, even(0, 30))
+    with pytest.raises(fs.InputError, match="Raise the camera's offset"):
+        fs.calibrate_camera((darks - np.median(darks)).clip(0))
+    with pytest.raises(fs.InputError, match="several channels"):
+        fs.calibrate_camera(np.stack([darks, darks[:, ::-1]]), axes="CTYX")
+    emccd = np.random.default_rng(0).normal(2000, 50, darks.shape).round()
+    assert np.median(fs.calibrate_camera(emccd).variance) == pytest.approx(2500, rel=0.03)
+
+
+def test_bright_beads_and_a_bright_patch_in_every_field_are_no_defects():
+    rng, shape = np.random.default_rng(0), (128, 192)
+    fixed = np.zeros(shape)
+    fixed[rng.integers(0, 60, 15), rng.integers(0, 192, 15)], fixed[80:120, 60:110] = 3000, 300
+    scenes = ndimage.gaussian_filter(rng.standard_normal((30, *shape)), (0, 4, 4))
+    light = 1 + 150 * (scenes / scenes.std()).clip(0, 2) + ndimage.gaussian_filter(fixed, 0.8)
+    frames = 400 + rng.normal(4, 0.06, shape) * rng.poisson(light) + rng.normal(0, 3, light.shape)
+    frames[:, 70, ::20] += 500
+    found = fs.calibrate_camera(images=frames)
+    assert np.argwhere((found.hot | found.noisy).values).tolist() == [[70, x] for x in range(0, 192, 20)]
 
 
 def test_many_fields_show_the_defects_and_the_columns_but_not_what_the_fields_share():

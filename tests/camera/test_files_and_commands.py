@@ -113,3 +113,17 @@ def test_training_reads_corrected_frames(camera):
     archive = fs.simulate("nuclei", fovs=2, captures=4, shape=SHAPE, camera=camera)
     (block,) = split_data(corrected_groups({"main": archive}, camera), None).training
     np.testing.assert_array_equal(block.load(), fs.correct_camera(archive.raw, camera).sel(fov=1).squeeze())
+
+
+def test_a_makers_names_are_known_and_a_map_under_another_name_gets_a_line(camera, tmp_path, caplog):
+    signed = {"cf": 0, "c0": -32768, "c1": 1}  # as Fiji saves signed pixels
+    offset = camera.offset.values.round()
+    tifffile.imwrite(tmp_path / "cameraOffset.TIF", (offset + 32768).astype("u2"), imagej=True, metadata=signed)
+    tifffile.imwrite(tmp_path / "gains.tif", camera.gain.values)
+    tifffile.imwrite(tmp_path / "ReadNoise.tif", camera.variance.values**0.5)
+    found = fs.open_camera(tmp_path)
+    assert np.array_equal(found.offset, offset)
+    assert np.array_equal(found.gain, camera.gain)
+    assert "no map named variance, and these are not used: ReadNoise.tif" in caplog.text
+    fs.open_camera(camera.rename(variance="var"))
+    assert "these are not used: var." in caplog.text

@@ -191,3 +191,43 @@ def test_real_positions_times_and_colours_reach_both_ome_formats(data, tmp_path,
                 given = ElementTree.fromstring(tiff.ome_metadata).findall(".//{*}Plane")
             expected = [(float(plane.get("DeltaT")) / 1e3, float(plane.get("PositionX"))) for plane in given]
             assert_allclose([(plane.delta_t, plane.position_x) for plane in planes], expected)
+
+
+def fields(**coords):
+    labels = {"sample": ["wt 1", "WT_1"], "fov": [1, 7], "channel": NAMES, "pixel_size": 0.25} | coords
+    return xr.DataArray(random(2, 2, 2, 3, 8, 9), labels, ("sample", "fov", "channel", "capture", "y", "x"))
+
+
+@pytest.mark.parametrize(("coords", "format"), [({"well": ("sample", ["B02", "C11"])}, None), ({}, "plate")])
+def test_bioio_and_ngff_zarr_open_every_image_of_a_plate_from_its_root(tmp_path, coords, format):
+    fs.save(images := fields(**coords), store := tmp_path / "a.ome.zarr", format=format)
+    expected = sorted(np.array(image).tobytes() for image in images.values.reshape(4, 2, 3, 8, 9).swapaxes(1, 2))
+    reader, found = bioio_ome_zarr.Reader(store), []
+    for scene in reader.scenes:
+        reader.set_scene(scene)
+        assert (reader.dims.order, reader.channel_names, reader.physical_pixel_sizes.X) == ("TCYX", NAMES, 0.25)
+        found.append(reader.data.tobytes())
+    assert sorted(found) == expected
+    plate = ngff_zarr.from_hcs_zarr(str(store), validate=True)
+    wells = [plate.get_well(*well.path.split("/")) for well in plate.wells]
+    pyramids = [well.get_image(i) for well in wells for i in range(len(well.images))]
+    assert sorted(np.array(one.images[0].data).tobytes() for one in pyramids) == expected
+    assert fs.open_archive(store).captures.sum() == 4 * 3
+
+
+def test_a_collection_is_also_a_well_only_if_its_images_can_be_tiled(tmp_path):
+    for name, size in (("alike", 0.25), ("unlike", ("fov", [0.25, 0.5]))):
+        fs.save(fields(sample=["a", "b"], pixel_size=size), tmp_path / f"{name}.ome.zarr")
+    alike, unlike = (zarr.open_group(tmp_path / f"{name}.ome.zarr").attrs["ome"] for name in ("alike", "unlike"))
+    assert [image["path"] for image in alike["well"]["images"]] == ["a_fov1", "a_fov7", "b_fov1", "b_fov7"]
+    assert "well" not in unlike
+
+
+@pytest.mark.parametrize("target", ["a.tif", "a.ome.tif", "a.ome.zarr", "a"])
+def test_the_recipe_is_read_back_and_copied(tmp_path, mosaic, target):
+    fs.save(fs.average(fs.open_archive(mosaic).raw.isel(fov=[0]), 2), tmp_path / target)
+    fs.save(fs.open_archive(tmp_path / target).raw, tmp_path / "b.tif")
+    assert [step["operation"] for step in fs.open_archive(tmp_path / "b.tif").raw.recipe] == ["average"]
+    # Fiji keeps the record in a file that it saves, whatever was done to the pixels.
+    (tmp_path / "c.tif").write_bytes((tmp_path / "b.tif").read_bytes().replace(b"ImageJ=1.11a", b"ImageJ=1.54p"))
+    assert "recipe" not in fs.open_archive(tmp_path / "c.tif").raw.attrs

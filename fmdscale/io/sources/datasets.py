@@ -118,6 +118,9 @@ def _variable(
     lineage, dtype = as_opened(stored, series.image.dtype, masked)
     variable = lazy_images(sizes, block_shape(sizes), dtype, lineage, finder)
     variable.encoding["stored_dtype"] = series.image.dtype
+    recipes = (part.series.image.recipe for stack in stacks.values() for part in stack.parts())
+    if (recipe := series.image.recipe) and all(other == recipe for other in recipes):
+        variable.attrs["recipe"] = list(recipe)
     return variable
 
 

@@ -3,6 +3,7 @@
 import io
 import posixpath
 import tarfile
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ READING_THREADS = 16  # they wait for storage more than they compute
 
 _READ_AHEAD = 2**16  # bytes; a request for these takes about as long as one for a few
 _UNKNOWN = "unknown-"
+_STILL_WRITTEN_WITHIN = 300  # seconds since a file last changed
 
 
 def unknown_version() -> str:
@@ -98,6 +100,11 @@ class SourceFile(NamedTuple):
     def is_version_known(self) -> bool:
         return _UNKNOWN not in self.version
 
+    @property
+    def is_recent(self) -> bool:
+        """Whether it changed so lately that an acquisition or a copy may still be writing it."""
+        return self.modified is not None and time.time() - self.modified < _STILL_WRITTEN_WITHIN
+
     def __str__(self) -> str:
         return f"{self.path} in {self.location}" if self.tar else str(self.location)
 
@@ -138,7 +145,7 @@ class SourceFile(NamedTuple):
     def beside(self, name: str) -> "SourceFile":
         """Another member of its multi-file set."""
         if (file := self.beside_if_present(name)) is None:
-            raise InputError(f"{self} is one of a set of files, and {name} is missing. Put it back.")
+            raise UnreadableFile(f"{self} is one of a set of files, and {name} is missing. Put it back.")
         return file
 
 

@@ -1,7 +1,6 @@
 """Reading the headers of many files: in threads, each multi-file set once, and no more of them than needed."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -17,7 +16,6 @@ from fmdscale.kernels.threads import parallel_map
 from fmdscale.lineage import digest
 
 _READ_ALL_UP_TO = 1000  # files
-_STILL_WRITTEN_WITHIN = 300  # seconds since a file last changed
 
 
 class Header(NamedTuple):
@@ -92,10 +90,6 @@ def _joined(headers: list[Header]) -> list[Header]:
     return kept
 
 
-def _is_recent(file: SourceFile) -> bool:
-    return file.modified is not None and time.time() - file.modified < _STILL_WRITTEN_WITHIN
-
-
 class _Reader:
     """Reads each set once, and holds back the errors of files that an acquisition may still be writing."""
 
@@ -110,7 +104,7 @@ class _Reader:
         try:
             header = read_header(file, *self.choices)
         except UnreadableFile as error:
-            if not _is_recent(file):
+            if not file.is_recent:
                 raise
             self.unfinished[file.path] = error
             return None

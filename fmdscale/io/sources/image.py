@@ -12,9 +12,11 @@ from fmdscale.io.lazy import Loader
 from fmdscale.io.sources.acquisition import Acquisition
 from fmdscale.io.sources.file import SourceFile
 from fmdscale.kernels.types import Array
+from fmdscale.lineage import Step
 
 COLOURS = ("red", "green", "blue")
 XZ_FRAMES = "holds vertical sections. The rows of their frames run along z."
+LINE_SCANS = "holds line scans. The rows of their frames run along time."
 
 # From rows of indices, one row for each frame and 0 along Y and X, to a small loader of ``(frame, y, x)``.
 Prepare = Callable[[Array], Loader]
@@ -61,6 +63,7 @@ class Image:
     part: int = 0  # above 0, it holds more channels of the field of view of the image before it
     lacks_channels: bool = False  # that others of its file have, so even a single one needs its label
     widened_from: np.dtype[Any] | None = None  # the pixel type in the file, if `dtype` was widened to hold NaN
+    recipe: tuple[Step, ...] = ()  # the operations that made it, if fmdscale wrote the file
 
     @property
     def frame(self) -> tuple[int, int]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from fmdscale.errors import InputError, StoreError
 from fmdscale.io.archive.manifest import OWN_FOLDER
-from fmdscale.io.sources.file import SourceFile, reading, tar_members
+from fmdscale.io.sources.file import SourceFile, UnreadableFile, reading, tar_members
 from fmdscale.io.sources.formats import METAMORPH, READABLE, STORE, is_readable, refusal, suffix_of
 from fmdscale.io.sources.naming import natural_order
-from fmdscale.io.sources.remarks import Remarks
+from fmdscale.io.sources.remarks import STILL_WRITTEN, Remarks
 from fmdscale.io.storage.local import file_info
 from fmdscale.io.storage.location import Location
 
@@ -93,7 +93,14 @@ def _unpacked(files: list[SourceFile], remarks: Remarks) -> Iterator[SourceFile]
         if suffix_of(file.path) != ".tar" or _LITTER.search(file.path):
             yield file
             continue
-        for path, member in tar_members(file).items():
+        try:
+            members = tar_members(file)
+        except UnreadableFile:
+            if not file.is_recent or len(files) == 1:
+                raise
+            remarks.leave_out(file.path, STILL_WRITTEN)
+            continue
+        for path, member in members.items():
             if path not in sizes:
                 yield member
             elif sizes[path] == member.size:

@@ -14,12 +14,13 @@ _THUMBNAIL = re.compile(r"_thumb([0-9a-f-]{36}|_t[0-9]+)?\.[^.]*$", re.IGNORECAS
 
 # The words that acquisition programs put before a number that does not count time.
 _ROLES = {
-    **dict.fromkeys(("c", "ch", "chan", "channel", "w", "wave"), "channel"),
-    **dict.fromkeys(("z", "zstep", "plane"), "z"),
-    **dict.fromkeys(("s", "site", "pos", "position", "xy", "fov", "field", "tile", "series", "scene"), "fov"),
+    **dict.fromkeys(("c", "ch", "chan", "channel", "w", "wave", "cam", "camera"), "channel"),
+    **dict.fromkeys(("z", "zstep", "plane", "slice"), "z"),
+    **dict.fromkeys(("s", "site", "pos", "position", "xy", "fov", "field", "m", "tile", "series", "scene"), "fov"),
 }
-_WORD_AND_NUMBER = re.compile(r"(?:([a-z]+)|([a-z]{2,})[-_ ])?([0-9]+)", re.IGNORECASE)
-_NAMES_A_STACK = re.compile(rf"(?<![a-z])({'|'.join(_ROLES)})[-_ ]?[0-9]", re.IGNORECASE)
+_WORD_AND_NUMBER = re.compile(r"(?:([a-z]+)=?|([a-z]{2,})[-_ ])?([0-9]+)", re.IGNORECASE)
+_NAMES_A_STACK = re.compile(rf"(?<![a-z])({'|'.join(_ROLES)})[-_ =]?[0-9]", re.IGNORECASE)
+_LASER_LINES = {405, 440, 445, 458, 473, 488, 514, 515, 532, 543, 555, 561, 568, 594, 633, 638, 640, 642, 647, 730, 750}
 _MOST_LETTERED_CHANNELS = 8  # more files than that, after a mere "c" or "w", count captures or cells
 
 
@@ -84,14 +85,18 @@ def run_of(path: str) -> tuple[str, ...]:
 
 
 def roles_of_numbers(names: Sequence[str]) -> dict[int, str]:
-    """Of names with one template, the numbers that vary and stand for a channel, z or fov, by their places."""
-    words = {i: word for i, (word, _) in enumerate(_words_and_numbers(names[0])) if word in _ROLES}
-    rows = [numbers_in(name) for name in names] if words else []
-    roles = {}
-    for i, word in words.items():
-        values = len({row[i] for row in rows})
-        if values > 1 and not (word in ("c", "w") and values > _MOST_LETTERED_CHANNELS):
+    """For names that differ only in numbers: which of those count channels, planes or FOVs, by their positions."""
+    words, roles = [word for word, _ in _words_and_numbers(names[0])], {}
+    texts_after = _NUMBER.split(names[0].lower())[2::2]
+    for i, (word, column) in enumerate(zip(words, zip(*map(numbers_in, names), strict=False), strict=False)):
+        values, is_in_nm = set(column), texts_after[i].lstrip(" _-").startswith("nm")
+        is_clock = word == "m" and texts_after[i].startswith("s")  # as in 5m30s, and no mosaic's tile
+        if len(values) < 2 or is_clock or (word in ("c", "w") and len(values) > _MOST_LETTERED_CHANNELS):
+            continue
+        if word in _ROLES:
             roles[i] = _ROLES[word]
+        elif word not in ("t", "time", "frame") and (values <= _LASER_LINES or (is_in_nm and min(values) >= 350)):
+            roles[i] = "channel"
     return roles
 
 

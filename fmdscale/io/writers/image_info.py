@@ -9,6 +9,7 @@ import numpy as np
 Record = dict[str, Any]  # how a file was made, as strict JSON
 
 RECORD_KEY = "fmdscale"
+RECORD_PREFIX = f"{RECORD_KEY} = "  # before its JSON, in a TIFF
 ACQUISITION_KEY = "fmdscale_acquisition"  # in OME-Zarr, which has no place of its own for times or objectives
 
 

@@ -1,8 +1,7 @@
-"""OME-Zarr 0.5 and 0.4. Pixels and metadata are encoded apart, as files by their paths, for the caller to store."""
+"""Encoding one image as OME-Zarr 0.5 or 0.4. Nothing is stored here: the caller gets each file's path and bytes."""
 
 import json
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,6 @@ from zarr.storage import MemoryStore
 
 from fmdscale.io.archive.chunks import encode_index, pack, zarr_codecs
 from fmdscale.io.lazy import fill_value
-from fmdscale.io.sources.naming import natural_order, row_name, row_number
 from fmdscale.io.writers.colours import display_colours
 from fmdscale.io.writers.image_info import (
     ACQUISITION_KEY,
@@ -25,10 +23,8 @@ from fmdscale.io.writers.image_info import (
     Setup,
     without_blanks,
 )
-from fmdscale.io.writers.ome_xml import Described, ome_xml
+from fmdscale.io.writers.ome_xml import Described
 from fmdscale.kernels.types import Array
-
-SERIES_GROUP = "OME"
 
 _TILE = 1024
 _SMALLEST_LEVEL = 256
@@ -43,7 +39,7 @@ def _json(content: Any) -> bytes:
 
 @dataclass(frozen=True)
 class Version:
-    """0.5 lies in Zarr 3, with shards and checksums. 0.4 lies in Zarr 2, which has neither."""
+    """A version of OME-Zarr. 0.5 uses Zarr 3, with shards and checksums, and 0.4 uses Zarr 2, which has neither."""
 
     number: str = "0.5"
 
@@ -53,11 +49,11 @@ class Version:
 
     @property
     def documents(self) -> list[str]:
-        """The files that describe a group. Readers know it by the last."""
+        """The metadata files of a group. Readers recognise the group by the last, so it is written last."""
         return ["zarr.json"] if self.is_sharded else [".zattrs", ".zgroup"]
 
     def group(self, path: str, ome: dict[str, Any], **others: Any) -> Files:
-        """``path`` is empty or ends in a slash."""
+        """The metadata files of a group, with OME's attributes and any others. ``path`` is empty or ends in "/"."""
         if self.is_sharded:
             attributes = {"ome": {"version": self.number, **ome}, **others} if ome else {}
             return {f"{path}zarr.json": _json({"zarr_format": 3, "node_type": "group", "attributes": attributes})}
@@ -70,46 +66,12 @@ class Version:
         return {f"{path}.zattrs": _json(ome | marked | others), f"{path}.zgroup": _json({"zarr_format": 2})}
 
     def described(self, path: str, document: bytes) -> Described:
-        """An image as the first of its `documents` describes it."""
+        """Read back the description of a stored image, from the first of its `documents`."""
         content = json.loads(document)
         own = (content["attributes"] if self.is_sharded else content)[ACQUISITION_KEY]
         info = own["image"] | {"dtype": np.dtype(own["image"]["dtype"]), "record": {}}
         info |= {"setup": Setup(**own["setup"]), "details": tuple(Channel(**one) for one in own["channels"])}
         return Described(path, ImageInfo(**info), own["captures"], info["dtype"])
-
-
-def collection_documents(version: Version, paths: Sequence[str], images: Sequence[Described]) -> Files:
-    """The bioformats2raw layout. The root comes last.
-
-    napari finds the images by their IDs in the XML, which are therefore their paths.
-    """
-    xml = {f"{SERIES_GROUP}/METADATA.ome.xml": ome_xml(images)}
-    return xml | version.group(f"{SERIES_GROUP}/", {"series": paths}) | version.group("", {"bioformats2raw.layout": 3})
-
-
-def plate_documents(version: Version, name: str, paths: Sequence[str]) -> Files:
-    """For images at paths such as ``B/03/1``. Rows and columns start at the plate's corner. The root comes last."""
-    wells = defaultdict[tuple[str, str], list[str]](list)
-    for row, column, field in (path.split("/") for path in sorted(paths, key=natural_order)):
-        wells[row, column].append(field)
-    rows = [row_name(i + 1) for i in range(max((row_number(row) for row, _ in wells), default=1))]
-    named, width = {int(column): column for _, column in wells}, min((len(column) for _, column in wells), default=1)
-    columns = [named.get(i, f"{i:0{width}}") for i in range(min([1, *named]), max(named, default=1) + 1)]
-    documents: Files = {}
-    for (row, column), fields in wells.items():
-        documents |= version.group(f"{row}/", {})
-        documents |= version.group(f"{row}/{column}/", {"well": {"images": [{"path": field} for field in fields]}})
-    plate = {
-        "name": name,
-        "rows": [{"name": row} for row in rows],
-        "columns": [{"name": column} for column in columns],
-        "wells": [
-            {"path": f"{row}/{column}", "rowIndex": rows.index(row), "columnIndex": columns.index(column)}
-            for row, column in wells
-        ],
-        "field_count": max(map(len, wells.values()), default=1),
-    }
-    return documents | version.group("", {"plate": plate})
 
 
 def _shrunk(frames: Array, frame: tuple[int, int]) -> Array:
@@ -130,14 +92,14 @@ def _tiling(frame: tuple[int, int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 @dataclass(frozen=True)
 class Pyramid:
-    """One image. Each block of frames is one shard on each level, so no two tasks share a file."""
+    """An image at several resolutions. Each block of frames is one shard on each level, so no tasks share a file."""
 
     image: ImageInfo
     block: tuple[int, int]  # captures and planes
     version: Version
 
     def levels(self) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
-        """Each one's frame, and how many pixels of the first it has in one of its own."""
+        """Each level's frame size, and its downsampling factors along y and x."""
         (height, width), (rows, columns) = self.image.frame, (1, 1)
         yield (height, width), (rows, columns)
         while max(height, width) > _SMALLEST_LEVEL:
@@ -194,7 +156,8 @@ class Pyramid:
             frames = _shrunk(frames, frame) if level else frames
             yield from ((f"{level}/{key}", content) for key, content in self._files(frames, capture, channel, plane))
 
-    def _multiscale(self) -> dict[str, Any]:
+    def multiscale(self, folder: str = "") -> dict[str, Any]:
+        """The image's entry in ``multiscales``: its axes, and each level's path, scale and stage position."""
         image = self.image
         steps = image.frame_interval, None, image.z_step, image.pixel_height, image.pixel_width
         kinds = [("time", "second"), ("channel", None), *[("space", "micrometer")] * 3]
@@ -212,11 +175,11 @@ class Pyramid:
                 {"type": "scale", "scale": self._on_axes(*scale)},
                 {"type": "translation", "translation": self._on_axes(*origin + (scale - unit) / 2)},  # of centres
             ]
-            datasets.append({"path": str(level), "coordinateTransformations": transformations})
+            datasets.append({"path": f"{folder}{level}", "coordinateTransformations": transformations})
         return {"name": image.name, "axes": self._on_axes(*axes), "datasets": datasets, "type": "mean"}
 
     def documents(self, captures: int, windows: Sequence[tuple[float, float]], record: Record) -> Files:
-        """With each channel's range of values. The image's own document comes last."""
+        """The metadata files of the levels, and last of the image. ``windows`` are the channels' ranges of values."""
         image, documents = self.image, {}
         for level, (frame, _) in enumerate(self.levels()):
             name, content = self._array_document(frame, captures)
@@ -235,5 +198,5 @@ class Pyramid:
             "setup": image.setup._asdict(),
             "channels": [channel._asdict() for channel in image.details],
         }
-        ome = {"multiscales": [self._multiscale()], "omero": {"channels": channels}}
+        ome = {"multiscales": [self.multiscale()], "omero": {"channels": channels}}
         return documents | self.version.group("", ome, **{RECORD_KEY: record, ACQUISITION_KEY: acquisition})

@@ -15,7 +15,7 @@ import tifffile
 from fmdscale.errors import InputError
 from fmdscale.io.storage.location import Location
 from fmdscale.io.writers.colours import display_colours, known_colour
-from fmdscale.io.writers.image_info import RECORD_KEY, ImageInfo, Record, without_blanks
+from fmdscale.io.writers.image_info import RECORD_PREFIX, ImageInfo, Record, without_blanks
 from fmdscale.io.writers.ome_xml import Described, legible, ome_xml
 from fmdscale.kernels.types import Array
 
@@ -24,7 +24,6 @@ _OME_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", 
 _CLASSIC_LIMIT = 2**32 - 2**25
 _BYTES_PER_PAGE = 512  # its tags and its label
 _MOST_PIXELS_IN_MEMORY = 2**18
-_RECORD_PREFIX = f"{RECORD_KEY} = "
 
 
 class Hyperstack(NamedTuple):
@@ -101,7 +100,7 @@ def _resolution(image: ImageInfo, ome: bool) -> dict[str, Any]:
 
 def _lay_out(file: IO[bytes], stacks: Sequence[Hyperstack], record: Record, ome: bool) -> list[int]:
     """Write all but the pixels, and give the offset of each stack's."""
-    text = _RECORD_PREFIX + json.dumps(record, allow_nan=False)
+    text = RECORD_PREFIX + json.dumps(record, allow_nan=False)
     types = [tiff_type(stack.image, ome) for stack in stacks]
     description = _ome_description(stacks, types, text) if ome else b""
     size = max(2 * len(text), len(description)) + sum(
@@ -163,6 +162,6 @@ def read_record(location: Location) -> Record | None:
                     text = imagej["Info"]
                     if first.dataoffsets[0] + first.nbytes * imagej["images"] > tiff.filehandle.size:
                         return None
-            return dict(json.loads(text.removeprefix(_RECORD_PREFIX))) if text.startswith(_RECORD_PREFIX) else None
+            return dict(json.loads(text.removeprefix(RECORD_PREFIX))) if text.startswith(RECORD_PREFIX) else None
         except Exception:  # another program's file may fail in any way
             return None

@@ -20,10 +20,13 @@ _RECORD_DARKS = "Record 200 or more with the shutter closed, at the exposure tim
 _RECORD_FLATS = "Record an empty, evenly lit field out of focus, from dim to about half of the camera's range."
 _TILE = 8
 _LARGEST_READ_NOISE = 10  # in counts. Above it, noise that is skewed like that of light is taken for light.
+_MOST_ZEROS = 0.1  # the share of dark pixels that may be clipped
 _ILLUMINATION_SIGMA = 12  # in pixels. Anything smoother in a flat field is the lamp's, not the camera's.
 
 
 class Dark(NamedTuple):
+    """Each pixel's offset and read variance, and the number of dark frames that they come from."""
+
     offset: Floats
     variance: Floats
     frames: int
@@ -36,9 +39,8 @@ def _tiles(image: Array) -> Array:
     return tiles.swapaxes(1, 2).reshape(-1, _TILE**2)
 
 
-def _sign_of_light(mean: Floats, variance: Floats, sample: Floats) -> str:
-    """Empty if the frames look dark."""
-    noise = float(np.sqrt(np.median(variance)))
+def _scene_in(mean: Floats, variance: Floats, noise: float) -> str:
+    """What the maps of the dark frames show of a lit scene, or an empty string."""
     levels, variances = (np.median(_tiles(image), axis=1) for image in (mean, variance))
     if len(levels) >= 16:
         bright = levels > np.percentile(levels, 10) + noise
@@ -47,15 +49,31 @@ def _sign_of_light(mean: Floats, variance: Floats, sample: Floats) -> str:
             return "they show a scene"
     # Hot pixels come alone, and glow is smooth. A spot of light raises a small patch, and its variance.
     patches = ndimage.minimum_filter(mean, 3) - ndimage.uniform_filter(mean, 15) > noise
-    if patches.sum() > max(8, 1e-4 * mean.size) and np.median(variance[patches]) > 1.25 * noise**2:
-        return "they show spots"
-    low, high = np.percentile(np.median(sample, axis=1), [5, 95])
-    if high - low > 2 * noise + 1:
-        return f"their brightness changes, from {low:.4g} to {high:.4g} counts"
+    has_spots = patches.sum() > max(8, 1e-4 * mean.size) and np.median(variance[patches]) > 1.25 * noise**2
+    return "they show spots" if has_spots else ""
+
+
+def _changing_light(levels: Floats, sample: Floats) -> str:
+    """How the frames' median ``levels`` change, if by enough to pass for read noise. One lit frame is enough."""
+    steady_noise = np.sqrt(np.median((sample - np.median(sample, axis=1, keepdims=True)).var(axis=0)))
+    if levels.std() <= 0.6 * steady_noise + 0.5:
+        return ""
+    return (
+        f"their brightness changes, from {levels.min():.4g} to {levels.max():.4g} counts in frame "
+        f"{levels.argmax():,}. If the shutter closed late, leave out the first frames"
+    )
+
+
+def _even_light(mean: Floats, sample: Floats, noise: float, frames: int) -> str:
+    """What shows that the frames are evenly lit, or an empty string. Faint light cannot be told from offset."""
     scores = np.clip((sample - sample.mean(axis=0)) / noise, -4, 4)
-    if noise > _LARGEST_READ_NOISE and 6 * np.sqrt(6 / scores.size) < np.mean(scores**3) < 0.5:
-        return f"their noise of {noise:.3g} counts is that of light"
-    return ""
+    is_skewed = noise > _LARGEST_READ_NOISE and 6 * np.sqrt(6 / scores.size) < np.mean(scores**3) < 0.5
+    # Bright light is hardly skewed. It shows the pixels' differences in gain, which a camera with as much read noise
+    # lacks, since it reads all its pixels through one amplifier.
+    level, step = float(np.median(mean)), max(int(np.gcd.reduce(np.diff(sample[0]).astype(int))), 1)
+    pattern = robust_deviation(np.diff(mean.ravel()[: 2**16])) ** 2 / 2 - 1.5 * noise**2 / frames
+    is_bright = noise > 2 * _LARGEST_READ_NOISE * step and level > 20 * noise and pattern > (0.002 * level) ** 2
+    return f"their noise of {noise:.3g} counts is that of light" if is_skewed or is_bright else ""
 
 
 def _finite_columns(sample: Floats) -> Floats:
@@ -66,13 +84,21 @@ def dark_maps(moments: Moments) -> Dark:
     """The offset and the variance of each pixel, NaN where it has under two values."""
     if (frames := int(moments.counts.max())) < FEWEST_DARKS:
         raise InputError(f"{plural(frames, 'dark frame')} cannot show each pixel's noise. {_RECORD_DARKS}")
-    sample = _finite_columns(moments.sample[:: -(-frames // 1000)])
+    every_frame = moments.sample
+    sample = _finite_columns(every_frame[:: -(-frames // 1000)])
     if not sample.size or not (rough := float(np.median(sample.var(axis=0)))) > 0:
         raise InputError(f"The dark frames have no noise, so they are copies of one, or clipped at 0. {_RECORD_DARKS}")
+    if sample.min() == 0 and (zeros := np.mean(sample == 0)) > _MOST_ZEROS:
+        raise InputError(
+            f"{zeros:.0%} of the dark frames' pixels are 0, so their noise is cut off. Raise the camera's offset "
+            "(black level), or switch off any subtraction of it, and record them again."
+        )
     counts, mean, variance = moments.statistics(max(rough, 1 / 12 if (sample % 1 == 0).all() else 0))
     unknown = counts < 2
     counts[unknown], mean[unknown], variance[unknown] = frames, np.median(sample), rough
-    if sign := _sign_of_light(mean, variance, sample):
+    noise, levels = float(np.sqrt(np.median(variance))), np.nanmedian(every_frame, axis=1)
+    sign = _scene_in(mean, variance, noise) or _changing_light(levels, sample)
+    if sign := sign or _even_light(mean, sample, noise, frames):
         raise InputError(f"The dark frames are lit: {sign}. {_RECORD_DARKS}")
     # The cube root of a sample variance is close to normal (Wilson and Hilferty 1931).
     spread, roots = 2 / (9 * (frames - 1)), np.cbrt(variance)
@@ -85,7 +111,7 @@ def dark_maps(moments: Moments) -> Dark:
 
 
 def _counts_per_photon(light: Floats, read_variance: Floats) -> float:
-    """From the differences between successive frames, of which the second is scaled to the first one's brightness."""
+    """The mean gain, by photon transfer: from the differences of successive frames, scaled to one brightness."""
     levels = light.mean(axis=1, dtype=np.float64)
     usable = np.minimum(levels[1:], levels[:-1]) > 0.25 * levels.mean()
     first, second, level = light[:-1][usable], light[1:][usable], levels[:-1][usable]
@@ -109,6 +135,8 @@ def _illumination(light: Floats) -> Floats:
 
 def _shows_structure(relative: Floats) -> bool:
     """Whether pixels vary together with their diagonal neighbours, as a sample's do and a sensor's do not."""
+    if min(relative.shape) < 2:
+        return False
     step = len(relative) // 512 + 1
     values = relative - np.median(relative)
     limit = 5 * robust_deviation(values[::step])
@@ -132,6 +160,8 @@ def gain_map(moments: Moments, dark: Dark) -> Floats:
     sound = np.isfinite(sample).all(axis=0) & (dark.variance[at] < 4 * read_variance)
     light = (sample - dark.offset[at])[:, sound]
     if not (level := float(light.mean())) > 3 * np.sqrt(read_variance):
+        if level < -3 * np.sqrt(read_variance):
+            raise InputError(f"The flat frames are {-level:.4g} counts darker than the dark ones. Swap the two.")
         raise InputError(f"The flat frames are only {level:.3g} counts brighter than the dark ones. {_RECORD_FLATS}")
     if not (gain := _counts_per_photon(light, dark.variance[at][sound])) > 0:
         raise InputError(

@@ -17,6 +17,8 @@ _SURE = 6  # standard errors
 _MARGIN = 8  # rows that a strip needs around it
 _STRIP_VALUES = 2**21
 _RANGE_SQUARED = 3.15  # the mean square of the range of eight normal values, without the highest and the lowest
+_MEAN_ROOT = 0.822  # the mean square root of the magnitude of a standard normal value
+_PATCH = 15  # pixels a side, over which the usual spread is measured
 _COLUMNS = 15  # patterns that are wider cannot be told from illumination
 # Batcher's network, which sorts eight values by exchanging these pairs.
 _SORT_HALVES, _MERGE_HALVES = "01 23 45 67 02 13 46 57 12 56", "04 15 26 37 24 35 12 34 56"
@@ -99,7 +101,8 @@ def _column_pattern(sums: Array, weights: Array) -> Array:
     profiles = sums / weights
     pattern = np.median(profiles, axis=0)
     scatter = 1.4826 * np.median(abs(profiles - pattern), axis=0)
-    errors = 1.6 * np.maximum(scatter, np.median(scatter)) ** 2 / len(profiles)
+    # A median's variance is 1.6 times a mean's. The margin above that keeps smooth remains of the scenes out.
+    errors = 2.5 * np.maximum(scatter, np.median(scatter)) ** 2 / len(profiles)
     # A line or an edge that all the scenes share is several columns wide.
     wide = np.median([np.roll(pattern, 1), pattern, np.roll(pattern, -1)], axis=0)
     features = abs(wide) > 4 * robust_deviation(pattern)
@@ -120,18 +123,31 @@ def gather_evidence(frames: Array) -> tuple[Evidence, Array]:
     return Evidence(*maps), _column_pattern(*columns)
 
 
+def _spread_of(scores: Floats) -> Floats:
+    """The scores' standard deviation in the whole frame, or around each pixel if it is larger there.
+
+    It is, where every frame is bright: the small differences in the pixels' gains then look like offsets.
+    """
+    local = (ndimage.uniform_filter(np.sqrt(abs(scores)), _PATCH, mode="mirror") / _MEAN_ROOT) ** 2
+    return np.asarray(np.maximum(local, max(np.percentile(abs(scores), 90) / 1.645, 0.3)))
+
+
 def find_defects(evidence: Evidence) -> tuple[Array, Array]:
-    """The pixels whose offset is surely off, and those that are surely noisy."""
+    """Masks of the pixels whose offset is surely off, and of those that are surely noisy."""
     excess, error, halo, scatter, _ = evidence
     logs = np.log(np.maximum(scatter, 1e-6))
     usual, high = np.percentile(logs, [50, 90])
     # A noisy pixel's excess is less certain than its neighbours' noise suggests.
     scores = excess / error / np.sqrt(np.maximum(np.exp(logs - usual) / 2, 1))
-    is_feature = (abs(halo) > 3.5 * robust_deviation(halo / error) * error) & (abs(halo) > 0.04 * abs(excess))
-    off = abs(scores) > _SURE * max(np.percentile(abs(scores), 90) / 1.645, 0.3)
+    halo_scores = abs(halo) / error / max(robust_deviation(halo / error), 1e-6)
+    is_feature = (halo_scores > 3.5) & (abs(halo) > 0.04 * abs(excess))
+    # On the flank of a bead the halo passes through zero, so there its neighbours' halo tells.
+    is_flank = ndimage.maximum_filter(np.where(halo_scores > 4.5, abs(halo), 0), 5) > 0.25 * abs(excess)
+    off = abs(scores) > _SURE * _spread_of(scores)
     off &= abs(excess) > 0.2 * ndimage.maximum_filter(abs(excess), 3)  # and not the echo of a hotter neighbour
-    noisy = logs > usual + max(_SURE * (high - usual) / 1.282, np.log(2))
-    return off & ~is_feature, noisy & ~(is_feature & (halo > 2 * error * np.sqrt(scatter)))
+    around = np.maximum(ndimage.uniform_filter(logs, _PATCH, mode="mirror"), usual)
+    noisy = logs > around + max(_SURE * (high - usual) / 1.282, np.log(2))
+    return off & ~is_feature & ~is_flank, noisy & ~(is_feature & (halo > 2 * error * np.sqrt(scatter)))
 
 
 def fixed_share(frames: Array) -> float:

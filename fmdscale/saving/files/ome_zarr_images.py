@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fmdscale.errors import StoreError
+from fmdscale.errors import InputError, StoreError
 from fmdscale.grids import Array
 from fmdscale.io.sources.file import READING_THREADS
 from fmdscale.io.sources.listing import UNFINISHED
 from fmdscale.io.writers.ome_xml import Described
-from fmdscale.io.writers.ome_zarr import SERIES_GROUP, Pyramid, Version, collection_documents, plate_documents
+from fmdscale.io.writers.ome_zarr import Pyramid, Version
+from fmdscale.io.writers.ome_zarr_groups import SERIES_GROUP, collection_documents, plate_documents
 from fmdscale.kernels.threads import parallel_map
 from fmdscale.saving.files.fields import Field
 from fmdscale.saving.files.folder import Folder
@@ -51,7 +52,7 @@ def _write_documents(pyramid: Pyramid, path: str, site: Site, pieces: Sequence[P
 
 
 def image_output(field: Field, path: str, version: Version) -> Output:
-    """One image in the folder of this name, or with an empty one at the root."""
+    """The steps that write one field of view as the image at ``path``. An empty path is the root of the store."""
     block = field.stacks.block
     pyramid = Pyramid(field.image, (block.get("capture", 1), block.get("z", 1)), version)
     paths = [path] if path else [*version.documents, *(str(level) for level, _ in enumerate(pyramid.levels()))]
@@ -60,7 +61,7 @@ def image_output(field: Field, path: str, version: Version) -> Output:
 
 
 def _well_of(field: Field) -> str | None:
-    """As a path: ``B/03``."""
+    """Its well as a path, such as ``B/03``, or None if it is not on a plate."""
     return "/".join(found.groups()) if (found := _WELL.fullmatch(field.facts["well"])) else None
 
 
@@ -73,6 +74,20 @@ def _is_one_plate(fields: Sequence[Field]) -> bool:
     return len(kinds) == 1 and is_unique and all(well and str(fov).isdecimal() for well, fov in places)
 
 
+def _as_wells(fields: Sequence[Field]) -> list[str]:
+    """Paths on a plate for fields of view that lie in no wells: a row for each sample, and a column for each FOV."""
+    if len({field.stacks.group for field in fields}) > 1:
+        raise InputError("The images of a plate must have one frame format. Choose one with --group.")
+    samples, columns = [], []
+    for field in fields:
+        is_numbered = str(field.labels.get("fov")).isdecimal()
+        samples.append(tuple(str(label) for dim, label in field.labels.items() if not (dim == "fov" and is_numbered)))
+        columns.append(field.labels["fov"] if is_numbered else 1)
+    names = {sample: re.sub("[^A-Za-z0-9]", "", "".join(sample))[:100] or "A" for sample in samples}  # as OME asks
+    marks = dict(zip(names, marks_apart([*names.values()], [*map(repr, names)]), strict=True))
+    return [f"{names[one]}{marks[one].lstrip('-')}/{column}/0" for one, column in zip(samples, columns, strict=True)]
+
+
 def _is_whole(entry: Entry, listing: Listing) -> bool:
     """Whether an image has the document that is written last, in either version."""
     names = ("zarr.json", ".zgroup")
@@ -80,21 +95,26 @@ def _is_whole(entry: Entry, listing: Listing) -> bool:
 
 
 class OmeZarr(Folder):
-    """One field of view is an image at the root, those of one plate are a plate, and any others a collection.
+    """Writes one field of view as an image, the wells of one plate as a plate, and any others as a collection.
 
-    A plate or a collection stays one when its images become fewer.
+    A plate or a collection stays one when its images become fewer. If the user asks for a plate, fields of view that
+    lie in no wells get one each, in the layout "plate-of-samples".
     """
 
-    def __init__(self, version: str | None, *arguments: Any) -> None:
+    def __init__(self, format: str | None, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.version = Version(version or Version.number)
+        self.version = Version("0.4" if "0.4" in (format or "") else "0.5")
+        self.wants_plate = "plate" in (format or "")
         self.kind = ("ome.zarr", None if self.version.is_sharded else self.version.number)
 
     def job_for(self, former: Ledger | None) -> str:
         stored = former.job.rpartition(" ")[2] if former and not self.overwrite else "image"
-        is_several = len(self.fields) > 1 or stored != "image"
-        is_plate = stored != "collection" and _is_one_plate(self.fields)
-        self.layout = "image" if not is_several else "plate" if is_plate else "collection"
+        if self.wants_plate:
+            self.layout = "plate" if _is_one_plate(self.fields) else "plate-of-samples"
+        elif len(self.fields) <= 1 and stored == "image":
+            self.layout = "image"
+        else:
+            self.layout = "plate" if stored != "collection" and _is_one_plate(self.fields) else "collection"
         return f"{super().job_for(former)} {self.layout}"
 
     def other_job_error(self, former: Ledger) -> StoreError:
@@ -104,6 +124,8 @@ class OmeZarr(Folder):
         return needs_overwrite(f"{self.target} is laid out as one {stored}, and cannot grow into a {self.layout}.")
 
     def _paths(self, fields: Sequence[Field]) -> list[str]:
+        if self.layout == "plate-of-samples":
+            return _as_wells(fields)
         if self.layout != "collection":
             return [f"{_well_of(field)}/{field.labels['fov']}" if self.layout == "plate" else "" for field in fields]
         names = [re.sub(r"\s", "_", flat_name(field.labels)) for field in fields]  # an ID in OME-XML has no spaces
@@ -112,16 +134,15 @@ class OmeZarr(Folder):
         return [name + mark for name, mark in zip(names, marks, strict=True)]
 
     def outputs_of(self, fields: Sequence[Field]) -> list[Output]:
-        return [
-            image_output(field, path, self.version) for field, path in zip(fields, self._paths(fields), strict=True)
-        ]
+        self.paths = self._paths(fields)
+        return [image_output(field, path, self.version) for field, path in zip(fields, self.paths, strict=True)]
 
     def is_readable(self, entry: Entry) -> bool:
         return _is_whole(entry, self.listing) or (not entry.unfinished and super().is_readable(entry))
 
     def index_paths(self) -> list[str]:
-        if self.layout == "plate":
-            wells = {f"{_well_of(field)}/" for field in self.fields}
+        if self.layout in ("plate", "plate-of-samples"):
+            wells = {path.rpartition("/")[0] + "/" for path in self.paths}
             groups = ["", *sorted({*wells, *(well.partition("/")[0] + "/" for well in wells)})]
             return [group + name for group in groups for name in self.version.documents]
         return [*self.version.documents, SERIES_GROUP] if self.layout == "collection" else []
@@ -133,10 +154,11 @@ class OmeZarr(Folder):
             return None
 
     def index_documents(self, entries: Sequence[Entry], listing: Listing) -> dict[str, bytes]:
-        paths = [entry.paths[0] for entry in entries if _is_whole(entry, listing)]
-        if self.layout == "plate":
-            return plate_documents(self.version, self.target.name[: -len(".ome.zarr")], paths)
         if self.layout == "image":
             return {}
-        images = parallel_map(self._described, paths, READING_THREADS)
-        return collection_documents(self.version, paths, [image for image in images if image])
+        paths = [entry.paths[0] for entry in entries if _is_whole(entry, listing)]
+        images = [image for image in parallel_map(self._described, paths, READING_THREADS) if image]
+        if self.layout == "collection":
+            return collection_documents(self.version, paths, images)
+        name = self.target.name[: -len(".ome.zarr")]
+        return plate_documents(self.version, name, paths, images, has_wells=self.layout == "plate")

@@ -73,6 +73,11 @@ def calibrate_camera(dark: Any = None, flats: Any = None, *, images: Any = None,
     if dark is None:
         return _from_scenes(stacks_of(images, "images", axes))
     darks, lit = stacks_of(dark, "dark frames", axes), [] if flats is None else stacks_of(flats, "flat frames", axes)
+    if any(stack.images.sizes.get("channel", 1) > 1 for stack in darks):
+        raise InputError(
+            "The dark frames have several channels, which may come from different cameras or exposure times. "
+            "Calibrate each on its own, with --select channel=NAME or .sel(channel=...)."
+        )
     if lit and lit[0].frame != darks[0].frame:
         sizes = ["x".join(map(str, stacks[0].frame)) for stacks in (darks, lit)]
         raise InputError(f"The darks are {sizes[0]} and the flats {sizes[1]}. Record both with one region and binning.")

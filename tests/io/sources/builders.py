@@ -16,12 +16,13 @@ VOLUMES = {
 }
 
 
-def write_scanimage(path, pages, settings, first=1, channels=1, **tags):
+def write_scanimage(path, pages, settings, first=1, channels=1, is_stamped=False, **tags):
     software = "".join(f"SI.{name} = {value}\n" for name, value in settings.items())
     with tifffile.TiffWriter(path, bigtiff=True) as tiff:
         for i, page in enumerate(pages):
             number = first + i // channels
             text = f"frameNumbers = {number}\nacquisitionNumbers = 1\nframeNumberAcquisition = {number}\n"
+            text += f"frameTimestamps_sec = {(number - 1) / 30:.6f}\n" * is_stamped
             tiff.write(page, description=text, software=software, metadata=None, contiguous=False, **tags)
     return path
 
@@ -70,6 +71,21 @@ def write_czi(path, tiles, compression=None, **metadata):
             document.write(frame, location=location, plane=plane)
         if metadata:
             document.write_metadata(**metadata)
+    return path
+
+
+def recompress_czi(path, code, encode):
+    """Replace the pixels of a file's one uncompressed subblock by ``encode(pixel_bytes)``, which must be no longer."""
+    data = bytearray(path.read_bytes())
+    block, directory = data.index(b"ZISRAWSUBBLOCK") + 32, data.index(b"ZISRAWDIRECTORY") + 32
+    xml_bytes, _, pixel_bytes = struct.unpack_from("<iiq", data, block)
+    start = block + 256 + xml_bytes
+    encoded = encode(bytes(data[start : start + pixel_bytes]))
+    data[start : start + pixel_bytes] = encoded.ljust(pixel_bytes, b"\0")
+    struct.pack_into("<q", data, block + 8, len(encoded))
+    for entry in (block + 16, directory + 128):
+        struct.pack_into("<i", data, entry + 18, code)
+    path.write_bytes(data)
     return path
 
 

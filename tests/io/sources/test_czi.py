@@ -3,12 +3,13 @@
 import struct
 
 import fsspec
+import imagecodecs
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from fmdscale.io.opening import open_groups
-from tests.io.sources.builders import add_czi_time_stamps, write_czi
+from tests.io.sources.builders import add_czi_time_stamps, recompress_czi, write_czi
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
@@ -69,3 +70,17 @@ def test_time_stamps_give_the_frame_interval(tmp_path, pixels, opened):
     path = write_czi(tmp_path / "a.czi", [(frame, (0, 0), {"T": t}) for t, frame in enumerate(pixels(3, 6, 7))])
     add_czi_time_stamps(path, [500, 560, 620])
     assert opened(path).frame_interval == 60
+
+
+@pytest.mark.parametrize(("samples", "dtype"), [(1, "u1"), (1, "u2"), (3, "u1"), (3, "u2")])
+def test_jpeg_xr_has_the_pixels_that_zeiss_decodes_and_lzw_those_that_were_packed(tmp_path, opened, samples, dtype):
+    czi = pytest.importorskip("pylibCZIrw.czi")
+    bgr = (np.indices((40, 50, samples)).T @ [1, 1, 50]).T.astype(dtype, order="C")
+    rgb = np.ascontiguousarray(bgr[..., ::-1]).squeeze()
+    # Zeiss marks 8-bit colour as blue, green, red, by the last byte of the identifier of the pixel format.
+    xr = imagecodecs.jpegxr_encode(rgb, level=1.0).replace(b"\x76\x8d\xc9\x0d", b"\x76\x8d\xc9\x0c")
+    for code, encode in ((2, imagecodecs.lzw_encode), (4, lambda _: xr)):
+        path = recompress_czi(write_czi(tmp_path / f"{code}.czi", [(bgr, (0, 0), {})]), code, encode)
+        assert_array_equal(opened(path).raw.transpose("y", "x", ...), rgb)
+    with czi.open_czi(str(path)) as document:
+        assert_array_equal(document.read(), bgr)

@@ -1,6 +1,7 @@
 """Real files, against their formats' own libraries."""
 
 import shutil
+import struct
 
 import h5py
 import mrc
@@ -91,6 +92,41 @@ def test_nd2_has_the_pixels_that_its_library_reads(data, opened):
     assert_holds(
         opened(data / "formats/vendor/cluster.nd2").raw, "TZCYX", nd2.imread(data / "formats/vendor/cluster.nd2")
     )
+
+
+@pytest.mark.parametrize("counted", [23, 30])
+def test_a_stopped_nd2_has_its_whole_time_points(data, tmp_path, opened, counted):
+    """The file is cut down to 23 of its 30 frames, with the count in its header brought up to date or not."""
+    nd2, whole = pytest.importorskip("nd2"), data / "formats/vendor/cluster.nd2"
+    key, content = "uiSequenceCount\0".encode("utf-16-le"), whole.read_bytes()
+    content = content.replace(key + struct.pack("<I", 30), key + struct.pack("<I", counted))
+    for frame in range(23, 30):
+        content = content.replace(b"ImageDataSeq|%d!" % frame, b"NotAnyImages|%d!" % frame)
+    (tmp_path / "a.nd2").write_bytes(content)
+    assert_holds(opened(tmp_path / "a.nd2").raw, "TZCYX", nd2.imread(whole)[:2])
+
+
+@pytest.mark.parametrize(
+    ("scan", "planes", "times", "aspect", "line"), [(1, 512, 1, 2.409, "along z"), (2, 1, 512, 1, "along time")]
+)
+def test_lsm_sections_and_line_scans_are_frames(data, tmp_path, opened, remarks, scan, planes, times, aspect, line):
+    """The header of an ordinary file is changed to that of such a scan."""
+    with tifffile.TiffFile(whole := data / "formats/vendor/test.lsm") as tiff:
+        header, content = tiff.pages.first.tags[34412].valueoffset, bytearray(whole.read_bytes())
+    for layout, offset, values in (("4i", 12, (1, planes, 3, times)), ("d", 56, [1e-6]), ("H", 88, [scan])):
+        struct.pack_into(f"<{layout}", content, header + offset, *values)
+    (path := tmp_path / "a.lsm").write_bytes(content)
+    assert_holds(opened(path).raw, "CYX", tifffile.imread(whole))
+    assert opened(path).pixel_aspect == pytest.approx(aspect, rel=1e-3)
+    assert line in remarks(path)
+
+
+def test_micro_manager_and_scanimage_give_what_they_keep_outside_ome_xml(data, opened):
+    positions = opened(data / "formats/ome-tiff/181003_multi_pos_time_course_1_MMStack.ome.tif")
+    assert positions.date[0] == "2018-10-03T13:54:41-07:00"
+    assert opened(data / "formats/tiff/12_bit_pycromanager_mda").channel_colour.sel(channel="DAPI") == "#33FF00"
+    movie = opened(data / "formats/tiff/scanimage.tif")
+    assert (movie.date, movie.stage_x) == ("2014-07-30T21:10:00.731000", -16246.2)
 
 
 def test_a_frame_that_nd2_cannot_find_is_an_error_and_not_zeros(data, opened, monkeypatch):

@@ -58,8 +58,8 @@ def read_contents(file: SourceFile, choices: Choices) -> Contents:
     with reading(file):
         if file.size == 0 and suffix_of(file.path) != STORE:
             raise ValueError("it is empty")
-        # Only HDF5 leaves it to the user which array holds the images, and which axes are a frame's.
-        contents: Contents = reader.read(file, choices) if name == "hdf5" else reader.read(file)
+        # These two formats hold arrays with unnamed axes, so they need to know what the user has said.
+        contents: Contents = reader.read(file, choices) if name in ("hdf5", "tiff") else reader.read(file)
         return contents
 
 

@@ -1,8 +1,9 @@
 """Movies in HDF5 files, among them the image series of NWB, through h5py."""
 
+import json
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,9 @@ from fmdscale.io.sources.file import SourceFile
 from fmdscale.io.sources.formats.units import micrometres, nanometres, number, seconds
 from fmdscale.io.sources.image import Choices, Contents, Image, Scale, deferred, frames_in_box
 from fmdscale.kernels.types import Array
+
+with suppress(ImportError):  # importing it registers Blosc, LZ4, Zstandard and other compression filters
+    import hdf5plugin  # noqa: F401
 
 _NWB_MOVIES = ("TwoPhotonSeries", "OnePhotonSeries", "ImageSeries")
 _LETTERS = {"time": "T", "frame": "T", "frames": "T", "channel": "C", "channels": "C", "plane": "Z", "row": "Y"}
@@ -62,7 +66,7 @@ def _chosen(file: SourceFile, document: Any, name: str | None, notes: list[str])
     if name is not None:
         item = document.get(name)
         item = item.get("data") if isinstance(item, h5py.Group) else item
-        if isinstance(item, h5py.Dataset) and item.ndim > 1:
+        if isinstance(item, h5py.Dataset) and item.ndim > 1 and item.dtype.kind in "uifc":
             return item
         raise InputError(f"{file} has no images at {name}. It has: {_listed(_image_arrays(document)) or 'none'}.")
     arrays = _image_arrays(document)
@@ -78,6 +82,8 @@ def _labelled_axes(array: Any) -> str | None:
     """From HDF5's dimension labels, or the attributes in which other programs keep them."""
     spellings = [[dim.label for dim in array.dims]]
     spellings += [value for key in ("axes", "dims", "_ARRAY_DIMENSIONS") if (value := array.attrs.get(key)) is not None]
+    with suppress(LookupError, TypeError, ValueError):  # as ilastik and VIGRA write them
+        spellings.append([axis["key"] for axis in json.loads(array.attrs["axistags"])["axes"]])
     for labels in spellings:
         words = _text(labels) if isinstance(labels, str | bytes) else map(_text, np.atleast_1d(labels))
         axes = "".join(_LETTERS.get(word.lower(), "Q") for word in words)
@@ -109,7 +115,8 @@ def _axes_by_shape(file: SourceFile, array: Any, notes: list[str]) -> str:
             "Name them with --axes, such as TYX or YXT."
         )
     if not is_short:
-        return _given_axes(file, array, "Q" * (len(shape) - 2) + "YX")
+        is_volume = len(shape) == 3 and _scale(array).z > 0
+        return _given_axes(file, array, "ZYX" if is_volume else "Q" * (len(shape) - 2) + "YX")
     axes = "T" * (len(shape) > 3) + "Q" * (len(shape) - 4) + "YX" + ("T" if len(shape) == 3 and width > 4 else "C")
     notes.append(f"has no names for its axes. By their lengths they are {axes}; if not, name them with --axes.")
     return _given_axes(file, array, axes)
@@ -148,10 +155,19 @@ def _unwritten_chunks(array: Any) -> int:
     return int(math.prod(grid) - array.id.get_num_chunks())
 
 
-def _image(file: SourceFile, array: Any, given: str | None, notes: list[str]) -> Image:
-    if array.is_virtual or array.external:
+def _check_readable(file: SourceFile, document: Any, array: Any) -> None:
+    if array.is_virtual or array.external or array.file != document:
         # HDF5 gives zeros for those that it cannot find, and a change in them would go unnoticed.
         raise InputError(f"{file} only points to pixels in other files. Open those.")
+    properties = array.id.get_create_plist()
+    for code, *_ in map(properties.get_filter, range(properties.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            raise InputError(
+                f"{file} is compressed with HDF5's filter {code}, which h5py lacks: pip install hdf5plugin"
+            )
+
+
+def _image(file: SourceFile, array: Any, given: str | None, notes: list[str]) -> Image:
     nwb_axes = {3: "TYX", 4: "TYXZ"}.get(array.ndim) if _is_nwb_movie(array) else None
     if nwb_axes == "TYXZ" and _text(array.parent.attrs["neurodata_type"]) == "ImageSeries" and array.shape[-1] == 3:
         nwb_axes = "TYXC"
@@ -176,6 +192,7 @@ def read(file: SourceFile, choices: Choices) -> Contents:
         notes: list[str] = []
         if (array := _chosen(file, document, choices.dataset, notes)) is None:
             return Contents([], ["holds no array of images. It is left out."])
+        _check_readable(file, document, array)
         image = _image(file, array, choices.axes, notes)
         if missing := _unwritten_chunks(array):
             notes.append(f"has {missing:,} chunks that were never written, which read as its fill value.")

@@ -9,13 +9,13 @@ import numpy as np
 from fmdscale.io.sources.acquisition import Acquisition, along, best_effort, iso_date, stage_at
 from fmdscale.io.sources.file import SourceFile
 from fmdscale.io.sources.formats.units import micrometres, number, position, seconds
-from fmdscale.io.sources.image import COLOURS, XZ_FRAMES, Contents, Image, Scale, deferred
+from fmdscale.io.sources.image import COLOURS, LINE_SCANS, XZ_FRAMES, Contents, Image, Scale, deferred
 from fmdscale.kernels.types import Array
 
 # liffile's letters. Any other axis, such as emission or excitation wavelength, is a channel.
 _AXES = {"M": "P", "L": "Q"} | {axis: axis for axis in "TZSYX"}
 _WAVELENGTHS = "\u03bb\u039b"
-_FRAMES = {"YX": "", "ZX": XZ_FRAMES, "TX": "holds line scans. The rows of their frames run along time."}
+_FRAMES = {"YX": "", "ZX": XZ_FRAMES, "TX": LINE_SCANS}
 _TABLE_COLOURS = {"red": "#FF0000", "green": "#00FF00", "blue": "#0000FF", "gray": "#FFFFFF"}
 _TABLE_COLOURS |= {"cyan": "#00FFFF", "magenta": "#FF00FF", "yellow": "#FFFF00"}
 

@@ -75,6 +75,15 @@ def _recorded(header: _Header, extended: bytes, count: int) -> Acquisition:
     )
 
 
+def _frames_held(header: _Header, pixel_bytes: int, frame_bytes: int, is_deltavision: bool) -> int:
+    """How many frames the file has. If it ends exactly where a frame does, that overrides a stale count."""
+    (held, left_over), claimed = divmod(pixel_bytes, frame_bytes), header.value("i", 8)
+    has_pyramid = is_deltavision and header.value("h", 132) > 1  # whose levels follow the frames
+    if held < 1 or (held < claimed and (left_over or has_pyramid)):
+        raise ValueError("it is truncated")
+    return int(claimed if has_pyramid else held)
+
+
 def read(file: SourceFile) -> Contents:
     with file.open() as handle:
         header = _Header(handle.read(_HEADER_BYTES))
@@ -83,9 +92,8 @@ def read(file: SourceFile) -> Contents:
         dtype, start = _pixel_type(file, header, is_deltavision), _HEADER_BYTES + extended_bytes
         if min(width, height, count) < 1 or extended_bytes < 0:
             raise ValueError("it is not a DeltaVision or MRC file")
-        if start + count * height * width * dtype.itemsize > file.size:
-            raise ValueError("it is truncated")
-        acquisition = _recorded(header, handle.read(extended_bytes), count) if is_deltavision else Acquisition()
+        held = _frames_held(header, file.size - start, height * width * dtype.itemsize, is_deltavision)
+        acquisition = _recorded(header, handle.read(extended_bytes), held) if is_deltavision else Acquisition()
     samples, lengths = header.values("3i", 28), header.values("3f", 40)
     if is_deltavision:
         captures, order = header.values("2h", 180)
@@ -104,10 +112,10 @@ def read(file: SourceFile) -> Contents:
         )
     if math.prod(shape) != count:
         raise ValueError(f"its {count} frames are not {'x'.join(map(str, shape))}, as its header claims")
-    indices = in_written_order(count, shape)
+    indices = in_written_order(held, shape)
     if any(names) and not isinstance(acquisition.emission, np.ndarray):
         emissions = along(0, map(nanometres, [*waves, 0]))[indices[:, axes.index("C")].clip(max=len(waves))]
         acquisition = acquisition._replace(emission=emissions)
     prepare = deferred(_read_frames, file, start, (height, width), dtype)
-    frames = Image(prepare, "QYX", (count, height, width), np.dtype(dtype.name), scale, names, acquisition=acquisition)
-    return arranged(frames, axes, indices)
+    frames = Image(prepare, "QYX", (held, height, width), np.dtype(dtype.name), scale, names, acquisition=acquisition)
+    return arranged(frames, axes, indices, count)

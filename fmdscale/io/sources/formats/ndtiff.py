@@ -17,10 +17,11 @@ import tifffile
 
 from fmdscale.errors import InputError
 from fmdscale.io.lazy import Loader
+from fmdscale.io.sources.acquisition import along
 from fmdscale.io.sources.arranging import arranged
 from fmdscale.io.sources.file import SourceFile
+from fmdscale.io.sources.formats.micromanager import acquisition_from, colours_by_name
 from fmdscale.io.sources.formats.tiff_file import check_whole, open_tiff
-from fmdscale.io.sources.formats.tiff_metadata import micromanager_acquisition
 from fmdscale.io.sources.formats.units import micrometres, seconds
 from fmdscale.io.sources.image import COLOURS, Contents, Image, Scale
 from fmdscale.kernels.types import Array
@@ -90,8 +91,9 @@ def _checked_members(file: SourceFile, entries: Sequence[_Entry], notes: list[st
             if max(entry.offset + math.prod(entry.shape) * entry.dtype.itemsize for entry in own) > member.size:
                 raise ValueError("it is truncated")
             check_whole(tiff)
-            if (unlisted := len(tiff.pages) - len(own)) > 0:
-                notes.append(f"has {unlisted:,} frames that NDTiff.index does not list, which are left out.")
+            # A file that was never closed ends in a page with no tags.
+            if (unlisted := len(tiff.pages) - len(own) - (not tiff.pages[-1].tags)) > 0:
+                notes.append(f"has frames that NDTiff.index does not list ({unlisted:,}), which are left out.")
     return members
 
 
@@ -140,6 +142,8 @@ def read_set(file: SourceFile, tiff: Any) -> Contents:
     records = _records(entries, members, indices, axes)
     summary = tiff.micromanager_metadata.get("Summary", {})
     pixel = micrometres(summary.get("PixelSize_um") or records[0].get("PixelSizeUm"))
+    shown = colours_by_name(file, summary)
+    colour = along(0, (shown.get(entry.labels.get("channel", ""), "") for entry in entries))
     places = [(members[entry.name], entry.offset) for entry in entries]
     frames = Image(
         partial(_prepare, places, first.shape, first.dtype.newbyteorder(tiff.byteorder)),
@@ -150,7 +154,7 @@ def read_set(file: SourceFile, tiff: Any) -> Contents:
         tuple(map(str, ticks.get("channel", ()))),
         COLOURS,
         files=tuple(members.values()),
-        acquisition=micromanager_acquisition(records),
+        acquisition=acquisition_from(records)._replace(colour=colour),
     )
     contents = arranged(frames, axes, indices)
     return Contents(contents.images, notes + contents.notes, side_files=(index,))

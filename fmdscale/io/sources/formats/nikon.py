@@ -94,13 +94,19 @@ def _acquisition(document: Any, axes: str, indices: Array) -> Acquisition:
     )
 
 
+def _frames_written(document: Any) -> int:
+    """The header's count of frames, or fewer if the file's own index ends before that."""
+    indexed = getattr(document._rdr, "_frame_offsets", None)  # legacy files have no such index
+    return int(min(document.attributes.sequenceCount, math.inf if indexed is None else max(indexed, default=-1) + 1))
+
+
 def read(file: SourceFile) -> Contents:
     with _open(file) as document:
         if document.attributes.compressionType == "lossy":
             raise InputError(f"{file} has lossy compression, so its noise is not the detector's. Save it without.")
         loops = {axis: size for axis, size in document.sizes.items() if axis not in _IN_FRAME}
         frame, planned = tuple(document.sizes.get(axis, 1) for axis in _IN_FRAME), math.prod(loops.values())
-        if (count := min(document.attributes.sequenceCount, planned)) < 1:
+        if (count := min(_frames_written(document), planned)) < 1:
             raise ValueError("it has no frames")
         axes = "".join(axis if axis in "TZP" else "Q" for axis in loops)
         indices = in_written_order(count, list(loops.values())) if loops else np.zeros((1, 0), int)

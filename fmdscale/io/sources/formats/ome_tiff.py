@@ -13,9 +13,9 @@ import numpy as np
 from fmdscale.errors import InputError
 from fmdscale.io.sources.arranging import arranged, in_written_order
 from fmdscale.io.sources.file import SourceFile, reading
+from fmdscale.io.sources.formats.micromanager import colours_by_name, start_of, summary_of
 from fmdscale.io.sources.formats.ome_xml import acquisition_in, scale_in
 from fmdscale.io.sources.formats.tiff_file import check_whole, open_tiff
-from fmdscale.io.sources.formats.tiff_metadata import micromanager_colours
 from fmdscale.io.sources.formats.tiff_pages import Page, all_pages, colours_of, stack_of
 from fmdscale.io.sources.image import Contents
 from fmdscale.io.sources.naming import row_name
@@ -39,7 +39,8 @@ class _Members:
         # A file on its own may have been renamed since its name went into its XML.
         self.is_alone = len(names) <= 1 and not _is_companion(master)
         self.read: dict[str | None, _Member] = {}
-        self.display_colours: list[str] = []  # Micro-Manager keeps them outside the XML
+        # Micro-Manager keeps these two outside the XML.
+        self.date, self.display_colours = "", dict[str, str]()
 
     def holding(self, data: Element) -> _Member:
         reference = data.find("{*}UUID")
@@ -57,7 +58,8 @@ class _Members:
                 if uuid and found and found[1] != uuid.strip():
                     raise InputError(f"{file} is of another acquisition than {self.master.name}. Restore the set.")
                 self.read[name] = _Member(all_pages(file, tiff), colours_of(tiff.pages.first))
-                self.display_colours = self.display_colours or micromanager_colours(tiff)
+                if len(self.read) == 1 and (summary := summary_of(tiff)):
+                    self.date, self.display_colours = start_of(summary), colours_by_name(file, summary)
         return self.read[name]
 
 
@@ -79,10 +81,15 @@ def _wells(root: Element) -> dict[str, str]:
     }
 
 
+def _page_runs(pixels: Element) -> list[Element]:
+    """The elements that list an image's pages. Bio-Formats marks an image that has none with a count of 0."""
+    return [data for data in pixels.iterfind("{*}TiffData") if data.get("PlaneCount") != "0"]
+
+
 def _pages_by_place(pixels: Element, members: _Members, axes: str, shape: tuple[int, ...]) -> dict[int, Page]:
     """The pages that exist, by their places in the flattened image."""
     found: dict[int, Page] = {}
-    for data in pixels.iterfind("{*}TiffData"):
+    for data in _page_runs(pixels):
         pages, start = members.holding(data).pages, int(data.get("IFD", 0))
         count = int(data.get("PlaneCount", data.get("NumPlanes", 1 if "IFD" in data.attrib else 0))) or len(pages)
         at = np.ravel_multi_index([int(data.get(f"First{axis}", 0)) for axis in axes], shape)
@@ -98,7 +105,7 @@ def _goes_on(listed: list[Page], held: list[Page]) -> bool:
 def _images(
     root: Element, element: Element, pixels: Element, members: _Members, well: str
 ) -> tuple[Contents, list[Page]]:
-    block = pixels.findall("{*}TiffData")[0]
+    block = _page_runs(pixels)[0]
     first = members.holding(block)
     if int(block.get("IFD", 0)) >= len(first.pages):
         return Contents([], [f"has no frames of {element.get('ID')}, as when an acquisition is stopped."]), []
@@ -122,7 +129,7 @@ def _images(
         colours=first.colours,
         well=well,
         files=files if files != (members.master,) or not members.is_alone else (),
-        acquisition=acquisition_in(root, element, axes, indices, members.display_colours),
+        acquisition=acquisition_in(root, element, axes, indices, members.date, members.display_colours),
     )
     return arranged(frames, axes, indices, math.prod(shape)), pages
 
@@ -146,7 +153,7 @@ def read_set(file: SourceFile, xml: str | bytes) -> Contents:
     contents, used = Contents([]), set()
     for element in root.iterfind("{*}Image"):
         pixels = element.find("{*}Pixels")
-        if pixels is None or pixels.find("{*}TiffData") is None:
+        if pixels is None or not _page_runs(pixels):
             contents.notes.append(f"describes {element.get('ID')} without TIFF pages. It is left out.")
             continue
         images, pages = _images(root, element, pixels, members, wells.get(element.get("ID", ""), ""))

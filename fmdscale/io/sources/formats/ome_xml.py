@@ -1,7 +1,7 @@
 """The scale and the other metadata of an image in OME-XML."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -40,8 +40,10 @@ def _colour(channel: Element) -> str:
 
 
 @best_effort
-def acquisition_in(root: Element, image: Element, axes: str, indices: Array, colours: Sequence[str]) -> Acquisition:
-    """For the frames at these indices along ``axes``. ``colours`` are for the channels to which the XML gives none."""
+def acquisition_in(
+    root: Element, image: Element, axes: str, indices: Array, date: str, colours: Mapping[str, str]
+) -> Acquisition:
+    """The metadata of the frames at these indices along ``axes``. ``date`` and ``colours`` (by name) fill its gaps."""
     described = {
         tuple(int(plane.get(f"The{axis}", 0)) for axis in axes): plane for plane in image.iterfind("{*}Pixels/{*}Plane")
     }
@@ -60,9 +62,9 @@ def acquisition_in(root: Element, image: Element, axes: str, indices: Array, col
     def by_channel(values: list[Any], unknown: Any) -> Any:
         return along(0, [*values, unknown])[indices[:, axes.index("C")].clip(max=len(values))]
 
-    shown = [_colour(channel) or "".join(colours[i : i + 1]) for i, channel in enumerate(channels)]
+    shown = [_colour(channel) or colours.get(channel.get("Name", ""), "") for channel in channels]
     return Acquisition(
-        iso_date(image.findtext("{*}AcquisitionDate")),
+        iso_date(image.findtext("{*}AcquisitionDate")) or date,
         by_plane("DeltaT", moment, "s"),
         **stage_at(
             by_plane(f"Position{axis}", position, "um", _measured(label, axis, position, "um")) for axis in "XYZ"

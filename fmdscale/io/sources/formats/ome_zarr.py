@@ -1,4 +1,4 @@
-"""OME-Zarr images, plates and collections, versions 0.1 to 0.5. Only the full resolution is read."""
+"""OME-Zarr images, plates and collections, versions 0.1 to 0.6. Only the full resolution is read."""
 
 import contextlib
 import itertools
@@ -15,12 +15,13 @@ import zarr
 from fmdscale.errors import AccessDenied, InputError
 from fmdscale.io.sources.acquisition import Acquisition, along, best_effort, stage_at
 from fmdscale.io.sources.file import READING_THREADS, SourceFile, reading, unknown_version
+from fmdscale.io.sources.formats.own_record import recipe_in
 from fmdscale.io.sources.formats.units import micrometres, number, position, seconds
 from fmdscale.io.sources.image import Contents, Image, Scale, deferred, frames_in_box
 from fmdscale.io.sources.naming import natural_order
 from fmdscale.io.storage.location import FileInfo, Location
 from fmdscale.io.storage.zarr_stores import store_of
-from fmdscale.io.writers.image_info import ACQUISITION_KEY, Channel, Setup
+from fmdscale.io.writers.image_info import ACQUISITION_KEY, RECORD_KEY, Channel, Setup
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import digest
 
@@ -39,7 +40,7 @@ def _document(file: Location) -> dict[str, Any]:
 def _attributes(group: Location) -> dict[str, Any]:
     if document := _document(group / "zarr.json"):
         attributes = document.get("attributes", {})
-        own = {key: attributes[key] for key in attributes.keys() & {ACQUISITION_KEY}}
+        own = {key: attributes[key] for key in attributes.keys() & {ACQUISITION_KEY, RECORD_KEY}}
         return dict(attributes.get("ome", attributes)) | own
     return _document(group / ".zattrs")
 
@@ -56,7 +57,10 @@ def _images_in(group: Location, well: str = "") -> Iterator[tuple[Location, dict
         yield group, attributes, well
         return
     if "plate" in attributes:
-        children = [(entry["path"], entry["path"].replace("/", "")) for entry in attributes["plate"]["wells"]]
+        paths = [entry["path"] for entry in attributes["plate"]["wells"]]
+        # Where rows are numbers too, 1/11 and 11/1 must not both become well 111.
+        joint = "" if len({path.replace("/", "") for path in paths}) == len(paths) else "-"
+        children = [(path, path.replace("/", joint)) for path in paths]
     elif "well" in attributes:
         children = [(entry["path"], well) for entry in attributes["well"]["images"]]
     else:
@@ -87,7 +91,15 @@ def _read_frames(location: Location, axes: str, indices: Array) -> Array:
 
 
 def _axes(multiscale: dict[str, Any]) -> list[dict[str, Any]]:
-    return [{"name": axis} if isinstance(axis, str) else axis for axis in multiscale.get("axes", "tczyx")]
+    axes = multiscale.get("coordinateSystems", [multiscale])[0].get("axes", "tczyx")  # the first is for version 0.6
+    return [{"name": axis} if isinstance(axis, str) else axis for axis in axes]
+
+
+def _transformations(owner: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those of a level or of a whole pyramid, with the sequences of version 0.6 spelled out."""
+    return [
+        step for entry in owner.get("coordinateTransformations", ()) for step in entry.get("transformations", [entry])
+    ]
 
 
 def _letter(axis: dict[str, Any]) -> str:
@@ -96,9 +108,7 @@ def _letter(axis: dict[str, Any]) -> str:
 
 
 def _scale(multiscale: dict[str, Any], letters: str) -> Scale:
-    steps = [
-        step for owner in (multiscale["datasets"][0], multiscale) for step in owner.get("coordinateTransformations", ())
-    ]
+    steps = _transformations(multiscale["datasets"][0]) + _transformations(multiscale)
     sizes = np.prod([np.ones(len(letters)), *(step["scale"] for step in steps if "scale" in step)], axis=0)
     given = {
         letter: (size, axis.get("unit")) for letter, size, axis in zip(letters, sizes, _axes(multiscale), strict=True)
@@ -136,12 +146,11 @@ def _as_recorded(setup: Setup, channels: Sequence[Channel], letters: str) -> Acq
 
 
 @best_effort
-def _acquisition(attributes: dict[str, Any], letters: str) -> Acquisition:
+def _acquisition(attributes: dict[str, Any], multiscale: dict[str, Any], letters: str) -> Acquisition:
     """The stage position is the translation of the full resolution, and the colours are those for display."""
     if own := attributes.get(ACQUISITION_KEY):
         return _as_recorded(Setup(**own["setup"]), [Channel(**one) for one in own["channels"]], letters)
-    multiscale = attributes["multiscales"][0]
-    steps = multiscale["datasets"][0].get("coordinateTransformations", ())
+    steps = _transformations(multiscale["datasets"][0])
     shifts = next((step["translation"] for step in steps if "translation" in step), [None] * len(letters))
     shifts = shifts if any(shifts) else [None] * len(letters)  # most writers give zeros for what they do not know
     units = [axis.get("unit") for axis in _axes(multiscale)]
@@ -193,16 +202,30 @@ def _version_and_gaps(location: Location, array: Any) -> tuple[str, int]:
     return version, max(math.prod(grid) - len(chunks), 0)
 
 
+def _pyramids(store: Location) -> Iterator[tuple[Location, dict[str, Any], dict[str, Any], str]]:
+    """Each image's group, that group's attributes, its entry in their ``multiscales``, and its well.
+
+    bioio lists a group's scenes as further entries. Others only downsample the same array in another way.
+    """
+    for group, attributes, well in _images_below(store, _DEEPEST_IMAGE):
+        listed = set[str]()
+        for multiscale in attributes["multiscales"]:
+            if multiscale["datasets"][0]["path"] not in listed:
+                yield group, attributes, multiscale, well
+            listed.update(level["path"] for level in multiscale["datasets"])
+
+
 def read(store: SourceFile) -> Contents:
     contents, gaps = Contents([]), 0
-    for group, attributes, well in _images_below(store.location, _DEEPEST_IMAGE):
-        multiscale = attributes["multiscales"][0]
+    for group, attributes, multiscale, well in _pyramids(store.location):
+        is_first = multiscale is attributes["multiscales"][0]
         location, letters = group / multiscale["datasets"][0]["path"], "".join(map(_letter, _axes(multiscale)))
         array = zarr.open_array(store_of(location), mode="r")
         if len(letters) != array.ndim or any(letters.count(letter) != 1 for letter in "YX"):
             raise ValueError(f"the axes of {location} do not describe frames of y and x")
         version, missing = _version_and_gaps(location, array)
         gaps += missing
+        described = {key: value for key, value in attributes.items() if key != RECORD_KEY}
         image = Image(
             deferred(_read_frames, location, letters),
             letters,
@@ -211,9 +234,10 @@ def read(store: SourceFile) -> Contents:
             _scale(multiscale, letters),
             tuple(str(channel.get("label", "")) for channel in attributes.get("omero", {}).get("channels", ())),
             well=well,
-            name=group.name if well else "",
-            files=(store._replace(version=f"{version}:{digest(attributes)}"),),
-            acquisition=_acquisition(attributes, letters),
+            name=group.name if well and is_first else "",
+            files=(store._replace(version=f"{version}:{digest(described)}"),),
+            acquisition=_acquisition(attributes, multiscale, letters),
+            recipe=recipe_in(attributes.get(RECORD_KEY)),
         )
         contents.images.append(image)
     if gaps:
@@ -221,5 +245,7 @@ def read(store: SourceFile) -> Contents:
             f"lacks {gaps} of its chunks, which read as its fill value. Unless they are blank, the copy is incomplete."
         )
     if not contents.images:
-        contents.notes.append("is a Zarr store without OME metadata. It is left out.")
+        contents.notes.append(
+            "is a Zarr store without OME metadata, and is left out. In Python, open its array and give axes=."
+        )
     return contents

@@ -15,16 +15,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fmdscale.io.sources.acquisition import Acquisition, best_effort, typical_step
+from fmdscale.io.sources.acquisition import Acquisition, along, best_effort, stage_at, typical_step
 from fmdscale.io.sources.arranging import arranged
 from fmdscale.io.sources.file import SourceFile
 from fmdscale.io.sources.formats.tiff_metadata import tagged_scale
-from fmdscale.io.sources.formats.tiff_pages import Page, all_pages, stack_of
-from fmdscale.io.sources.formats.units import micrometres, seconds
+from fmdscale.io.sources.formats.tiff_pages import Page, PageTable, stack_of
+from fmdscale.io.sources.formats.units import micrometres, moment, seconds
 from fmdscale.io.sources.image import Contents, Image, Scale, with_changed_frames
 from fmdscale.kernels.types import Array
 
 _NUMBER = re.compile(r"-?(?:[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?|Inf)")
+_TIME_STAMP = re.compile(r"(?:frameTimestamps_sec|Frame Timestamp\(s\)) *= *(\S+)")
+_TRIGGER_DATE = re.compile(r"triggerTimeString='([^']+)'")  # in version 3
 _FILE_COUNTER = re.compile(r"_[0-9]+(?=\.[^./]*$)")
 
 
@@ -87,14 +89,19 @@ def _scale(settings: _Settings, layout: _Layout, page: Any) -> Scale:
     return tagged_scale(page).filled_from(field)._replace(z=step, t=seconds(1 / rate if rate else 0))
 
 
+def _start(settings: _Settings) -> str:
+    if len(start := settings.numbers("epoch")) == 6:
+        year, month, day, hour, minute = map(int, start[:5])
+        return (datetime(year, month, day, hour, minute) + timedelta(seconds=start[5])).isoformat()
+    found = _TRIGGER_DATE.search(settings.text)
+    return datetime.strptime(found[1], "%m/%d/%Y %H:%M:%S.%f").isoformat() if found else ""
+
+
 @best_effort
 def _acquisition(settings: _Settings) -> Acquisition:
-    start, stage = settings.numbers("epoch"), settings.numbers("hMotors.samplePosition", "hMotors.motorPosition")
-    if len(start) != 6:
-        return Acquisition("", math.nan, *stage[:3])
-    year, month, day, hour, minute = map(int, start[:5])
-    date = (datetime(year, month, day, hour, minute) + timedelta(seconds=start[5])).isoformat()
-    return Acquisition(date, math.nan, *stage[:3])
+    stage = settings.numbers("hMotors.samplePosition", "hMotors.motorPosition")
+    stage = stage or [settings.number(f"motor.abs{axis}Position", default=math.nan) for axis in "XYZ"]
+    return Acquisition(_start(settings), **stage_at(stage))
 
 
 class _Region(NamedTuple):
@@ -141,6 +148,7 @@ class _File:
 
     recording: Hashable
     pages: list[Page]
+    times: list[float]  # of each page, in seconds since the recording's start
     first: int  # the number of its first page in the recording, from 0
     layout: _Layout
     scale: Scale
@@ -150,11 +158,13 @@ class _File:
     def join(self, fragments: Sequence["_File"]) -> Contents | None:
         if any(before.first + len(before.pages) > after.first for before, after in pairwise(fragments)):
             return None
-        numbers = np.concatenate([file.first + np.arange(len(file.pages)) for file in fragments])
-        return self.laid_out([page for file in fragments for page in file.pages], numbers)
+        return self.laid_out(fragments)
 
-    def laid_out(self, pages: Sequence[Page], numbers: Array) -> Contents:
-        """Pages of this recording, given with their numbers in it."""
+    def laid_out(self, fragments: Sequence["_File"]) -> Contents:
+        """The pages of some files of this recording, sorted into volumes, planes and channels."""
+        pages = [page for file in fragments for page in file.pages]
+        times = along(0, (time for file in fragments for time in file.times))
+        numbers = np.concatenate([file.first + np.arange(len(file.pages)) for file in fragments])
         channels, repeats, planes, flyback, _, is_fast = self.layout
         frame, channel = np.divmod(numbers, len(channels))
         volume, step = np.divmod(frame, planes * repeats + flyback)
@@ -173,7 +183,7 @@ class _File:
             scale=self.scale if is_regular else self.scale._replace(t=math.nan),
             channels=channels,
             files=files if len(files) > 1 else (),
-            acquisition=self.acquisition,
+            acquisition=self.acquisition._replace(time=times[is_kept]),
         )
         if self.regions == []:
             notes.append("has several regions in each frame, which cannot be told apart. They are read as one.")
@@ -191,13 +201,18 @@ def read(file: SourceFile, tiff: Any) -> Contents:
     layout = _layout(settings)
     frame = settings.count("frameNumberAcquisition", "frameNumbers", "Frame Number")
     recording = _FILE_COUNTER.sub("", file.path), layout, settings.number("acquisitionNumbers"), page.shape
+    table, pages, times = PageTable(file), [], []
+    for each in tiff.pages:
+        pages.append(table.page(each))
+        times.append(moment(stamp[1]) if (stamp := _TIME_STAMP.search(each.description)) else math.nan)
     own = _File(
         recording,
-        all_pages(file, tiff),
+        pages,
+        times,
         (frame - 1) // layout.averaged * len(layout.channels),
         layout,
         _scale(settings, layout, page),
         _acquisition(settings),
         _regions(settings, page) if settings.number("mroiEnable") else None,
     )
-    return replace(own.laid_out(own.pages, own.first + np.arange(len(own.pages))), fragment=own)
+    return replace(own.laid_out([own]), fragment=own)

@@ -14,16 +14,21 @@ from fmdscale.io.sources.acquisition import Acquisition
 from fmdscale.io.sources.arranging import arranged, in_written_order
 from fmdscale.io.sources.file import SourceFile
 from fmdscale.io.sources.formats import ndtiff, ome_tiff, scanimage
+from fmdscale.io.sources.formats.own_record import recipe_in, record_in_tiff
 from fmdscale.io.sources.formats.tiff_file import check_whole, open_tiff
 from fmdscale.io.sources.formats.tiff_metadata import acquisition_of, channel_names, scale_of
 from fmdscale.io.sources.formats.tiff_pages import Page, PageTable, colours_of, image_of, notes_on, stack_of
-from fmdscale.io.sources.image import XZ_FRAMES, Contents, with_changed_frames
+from fmdscale.io.sources.image import LINE_SCANS, XZ_FRAMES, Choices, Contents, with_changed_frames
 from fmdscale.kernels.types import Array
 
 _DIALECTS = ("shaped", "lsm", "mmstack", "imagej", "fluoview", "stk", "sis")
 # tifffile's letters. Any other axis, such as wavelength or lifetime, tells signals apart as channels do.
 _AXES = {"I": "Q", "R": "P", "M": "P"} | {axis: axis for axis in "TQZPSYX"}
 _SIGN_BIT = 2**15
+_SAVED_AS_COLOURS = (
+    "holds an array whose axis of {} was saved as colours, and is read as channels. "
+    "If it is time or depth, say so with --axes."
+)
 
 
 def _check_palette(file: SourceFile, tiff: Any) -> None:
@@ -84,12 +89,13 @@ def _described_series(file: SourceFile, tiff: Any, series: Any, **facts: Any) ->
         outer = series.shape[: -keyframe.ndim]
         indices = np.transpose(np.unravel_index([i for i, page in enumerate(listed) if page], outer))
         return arranged(stack_of(pages, "Q", (len(pages),), **facts), axes[: len(outer)], indices, len(listed))
-    if "Y" not in axes and axes.endswith("ZX") and keyframe.imagelength > 1:
-        scale = facts["scale"]
-        facts["scale"] = scale._replace(y=scale.z)
-        return Contents([image_of(pages, f"{axes[:-2]}YX", series.shape, **facts)], [XZ_FRAMES])
+    notes = []
+    if "Y" not in axes and axes.endswith(("ZX", "TX")) and keyframe.imagelength > 1:
+        scale, is_section = facts["scale"], axes.endswith("ZX")
+        facts["scale"] = scale._replace(y=scale.z) if is_section else scale._replace(y=math.nan, t=math.nan)
+        axes, notes = f"{axes[:-2]}YX", [XZ_FRAMES if is_section else LINE_SCANS]
     image = image_of(pages, axes, series.shape, **facts)
-    return Contents([replace(image, acquisition=acquisition_of(tiff, image.axes))])
+    return Contents([replace(image, acquisition=acquisition_of(tiff, image.axes))], notes)
 
 
 def _claimed_layout(tiff: Any) -> tuple[str, list[int]] | None:
@@ -168,11 +174,15 @@ def _lay_out(file: SourceFile, tiff: Any) -> Contents:
     return _calibrated(contents, tiff.imagej_metadata or {})
 
 
-def read(file: SourceFile) -> Contents:
+def read(file: SourceFile, choices: Choices) -> Contents:
     with open_tiff(file) as tiff:
         check_whole(tiff)
         _check_palette(file, tiff)
         description = tiff.pages.first.description
         contents = ome_tiff.read_set(file, description) if ome_tiff.is_ome(description) else _lay_out(file, tiff)
         contents.notes += notes_on(tiff.pages.first)
+        if (samples := tiff.pages.first.shaped[0]) > 1 and tiff.is_shaped and '"axes"' not in description:
+            contents.notes += [_SAVED_AS_COLOURS.format(samples)] * (not choices.axes)
+        if recipe := recipe_in(record_in_tiff(tiff)):
+            contents.images = [replace(image, recipe=recipe) for image in contents.images]
         return contents

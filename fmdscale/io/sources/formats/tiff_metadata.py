@@ -17,9 +17,10 @@ from fmdscale.io.sources.acquisition import (
     seconds_between,
     stage_at,
 )
-from fmdscale.io.sources.formats.units import micrometres, moment, nanometres, number, position, seconds
+from fmdscale.io.sources.formats.micromanager import summary_of
+from fmdscale.io.sources.formats.units import micrometres, nanometres, number, position, seconds
 from fmdscale.io.sources.image import Scale
-from fmdscale.io.writers.image_info import RECORD_KEY
+from fmdscale.io.writers.image_info import RECORD_PREFIX
 
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 _SCREEN_AND_PRINT_DPI = (72, 96, 100, 120, 144, 150, 200, 300, 600)
@@ -32,10 +33,6 @@ def _pixel_length(page: Any, tag: str, unit: object) -> float:
     length = micrometres(per / pixels if pixels else 0, unit)
     placeholders = _SCREEN_AND_PRINT_DPI if unit in ("inch", "cm") else ()
     return math.nan if any(math.isclose(25400 / length, dpi, rel_tol=2e-3) for dpi in placeholders) else length
-
-
-def _summary(tiff: Any) -> dict[str, Any]:
-    return dict(tiff.micromanager_metadata["Summary"]) if tiff.is_mmstack else {}
 
 
 def _metaseries_plane(page: Any) -> dict[str, str]:
@@ -76,7 +73,7 @@ def scale_of(tiff: Any) -> Scale:
 
 def _common_scale(tiff: Any) -> Scale:
     """From TIFF's own tags, with what ImageJ and Micro-Manager add to them."""
-    page, imagej, summary = tiff.pages.first, tiff.imagej_metadata or {}, _summary(tiff)
+    page, imagej, summary = tiff.pages.first, tiff.imagej_metadata or {}, summary_of(tiff)
     tagged = _RESOLUTION_UNITS.get(page.tags.valueof("ResolutionUnit", 2))
     unit = imagej.get("unit") or tagged
     # Micro-Manager counts pixels per centimetre, and tells ImageJ to show micrometres.
@@ -93,11 +90,11 @@ def channel_names(tiff: Any) -> tuple[str, ...]:
         return tuple((lsm.get("ChannelColors") or {}).get("ColorNames", ()))
     if name := _metaseries_plane(tiff.pages.first).get("_IllumSetting_"):
         return (name,)
-    if summary := _summary(tiff):
+    if summary := summary_of(tiff):
         return tuple(summary.get("ChNames", ()))
     imagej = tiff.imagej_metadata or {}
     labels, channels = imagej.get("Labels"), imagej.get("channels", 1)
-    if isinstance(labels, str) and str(imagej.get("Info")).startswith(f"{RECORD_KEY} = "):
+    if isinstance(labels, str) and str(imagej.get("Info")).startswith(RECORD_PREFIX):
         return (labels,)  # fmdscale labels a lone frame with its channel, and other programs with anything
     # ImageJ labels slices. They name the channels if they repeat with them.
     if isinstance(labels, list) and labels == labels[:channels] * (len(labels) // channels):
@@ -149,28 +146,6 @@ def _stk_acquisition(stk: dict[str, Any]) -> Acquisition:
     dates = [iso_date(date) for date in stk.get("DatetimeCreated", ())] or [""]
     x, y = np.reshape(stk.get("StagePosition", [math.nan] * 2), (-1, 2))[0]
     return Acquisition(dates[0], along(0, (seconds_between(dates[0], date) for date in dates)), float(x), float(y))
-
-
-def micromanager_colours(tiff: Any) -> list[str]:
-    """The colours in which Micro-Manager shows the channels. It stores each as an integer: alpha, red, green, blue."""
-    colours = _summary(tiff).get("ChColors") or ()
-    return [f"#{colour & 0xFFFFFF:06X}" if isinstance(colour, int) else "" for colour in colours]
-
-
-@best_effort
-def micromanager_acquisition(frames: list[dict[str, Any]]) -> Acquisition:
-    """From the records that Micro-Manager keeps with each frame. The arrays have one value for each record."""
-
-    def column(convert: Any, unit: str, *keys: str) -> Any:
-        return along(0, (convert(next((frame[key] for key in keys if key in frame), None), unit) for frame in frames))
-
-    return Acquisition(
-        iso_date(str(frames[0].get("ReceivedTime", frames[0].get("Time", "")))[:19]),
-        column(moment, "ms", "ElapsedTime-ms"),
-        **stage_at(column(position, "um", f"{axis}PositionUm", f"{axis}Position_um_Intended") for axis in "XYZ"),
-        exposure=column(seconds, "ms", "Exposure-ms", "Exposure"),
-        objective=str(frames[0].get("Objective-Label", "")),
-    )
 
 
 @best_effort
