@@ -57,7 +57,7 @@ def renaming(labelled: Any, axes: str | None = None, what: str = "images") -> di
 
 
 def as_data(array: Any) -> Any:
-    """An array that lies in storage, such as zarr's or h5py's, as a dask array. xarray would read all of it."""
+    """Wrap an array that lies in storage, such as zarr's or h5py's, in dask. xarray would read all of it."""
     if not hasattr(array, "chunks") or isinstance(array, da.Array):
         return array
     return da.from_zarr(array) if hasattr(array, "store_path") else da.from_array(array, name=False)

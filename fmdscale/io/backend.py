@@ -35,7 +35,7 @@ def _on_request(variable: xr.Variable) -> xr.Variable:
 
 
 class Backend(BackendEntrypoint):
-    """Takes the options of `fmdscale.open_archive`."""
+    """The xarray backend ``engine="fmdscale"``. It takes the options of `fmdscale.open_archive`."""
 
     description = "Open fmdscale's archives and results, and microscopy files, with checksums checked"
 

@@ -18,7 +18,7 @@ Data = Source | Array | xr.DataArray | xr.Dataset | Mapping[str, xr.Dataset]
 
 
 def is_store(location: Location) -> bool:
-    """Whether a job of ours has claimed this place, finished or not."""
+    """Whether this is an archive or a result of fmdscale, finished or not."""
     return not location.is_file() and (location / CLAIM).is_visible()
 
 

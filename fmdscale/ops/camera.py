@@ -59,7 +59,7 @@ def _correct(
 
 @dataclass(frozen=True)
 class _Correction:
-    """Maps that are ready for frames of one size."""
+    """A camera's maps, cut to the region of the frames and prepared for correcting them."""
 
     tables: Floats
     typical: Typical
@@ -106,7 +106,7 @@ def corrected(images: xr.DataArray, camera: Camera | None, origin: Origin = None
 
 
 def is_corrected(images: xr.DataArray) -> bool:
-    """Whether they come straight from `corrected`. Their ``stored_dtype`` then tells the range, but they are floats."""
+    """Whether images come straight from `corrected`. They are floats, but ``stored_dtype`` tells their range."""
     return "corrected" in images.encoding
 
 

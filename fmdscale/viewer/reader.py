@@ -76,7 +76,7 @@ def _layers_of(images: xr.DataArray, title: str) -> Iterator[Layer]:
 
 
 def read_layers(path: str) -> list[Layer]:
-    """Fields of view, captures and planes are sliders. Only one frame of each layer is read, for its contrast."""
+    """Open a store as lazy layers, with sliders for FOVs, captures and planes. One frame sets each one's contrast."""
     groups = open_groups(path)
     return [
         layer
@@ -87,5 +87,5 @@ def read_layers(path: str) -> list[Layer]:
 
 
 def get_reader(path: str | list[str]) -> Callable[[str], list[Layer]] | None:
-    """napari asks this of every Zarr store. Those of other programs are left to their own plugins."""
+    """napari's hook for each Zarr store: `read_layers` for ours, and None to leave any other to its own plugin."""
     return read_layers if isinstance(path, str) and is_store(Location.of(path)) else None

@@ -30,6 +30,8 @@ def _denoised(data: Any, dims: list[str] | None, axes: str, method: str) -> Any:
 
 
 class DenoiseWidget(Container):  # type: ignore[misc,unused-ignore]
+    """A panel to choose a layer and a method. The result is computed in a worker thread, and added as a new layer."""
+
     def __init__(self, viewer: "napari.viewer.Viewer") -> None:
         self.viewer = viewer
         default = inspect.signature(denoise).parameters["method"].default

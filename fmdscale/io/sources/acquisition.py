@@ -1,4 +1,4 @@
-"""What a file records about how its frames were taken."""
+"""The acquisition metadata that a file records: dates, time stamps, stage positions, objective and wavelengths."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ _STEADY = 0.2  # how far a step may lie from the typical one
 
 
 class Acquisition(NamedTuple):
-    """Each field is one value for the whole image, or an array over the image's first axes.
+    """An image's acquisition metadata. Each field is one value for the whole image, or an array over its first axes.
 
     Such an array has length 1 along the axes that it does not depend on. Unknown values are NaN or empty.
     """

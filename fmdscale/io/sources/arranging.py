@@ -1,4 +1,4 @@
-"""Images from a file that lists its frames one by one, and may lack some."""
+"""Arranging a file's list of frames into arrays of time, depth and channel, also when some frames are missing."""
 
 import math
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def _looked_up(values: Array, table: Array) -> Array:
 
 
 def _image_of(frames: Image, axes: str, table: Array, **facts: Any) -> Image:
-    """The frames whose numbers a table holds, with the table's axes in place of their list."""
+    """An image that looks its frames up in ``table``, which holds their numbers in the list and has these ``axes``."""
     return replace(
         frames,
         prepare=partial(_prepare, frames.prepare, table, frames.frame, frames.dtype),
@@ -50,7 +50,7 @@ def _image_of(frames: Image, axes: str, table: Array, **facts: Any) -> Image:
 
 
 def _whole_table(indices: Array) -> Array | None:
-    """The frames' numbers by their indices, if they fill a box."""
+    """A table of the frames' numbers at their indices, or None unless they fill an array with no gap or repeat."""
     if not indices.size:
         return np.zeros((), int)
     places = indices - indices.min(axis=0)
@@ -67,7 +67,7 @@ def _columns(axes: str, indices: Array, letters: str) -> Array:
 
 
 def _counted(columns: Array) -> list[int]:
-    """Several axes as one, in which the last runs fastest."""
+    """Indices along several axes, flattened into one index. The last axis runs fastest."""
     padded = np.column_stack([np.zeros(len(columns), int), columns - columns.min(axis=0)])
     return list(np.ravel_multi_index(tuple(padded.T), padded.max(axis=0) + 1).tolist())
 
@@ -82,7 +82,7 @@ def _channel_labels(channels: Sequence[tuple[int, ...]], names: Sequence[str]) -
 
 
 def _equally_long(grid: Grid, notes: list[str]) -> Array:
-    """A grid's tables as one, of (capture, plane, channel)."""
+    """Stack the channels' tables as (capture, plane, channel). Shorter channels are padded with `GAP`."""
     tables = [grid.tables[channel] for channel in sorted(grid.tables)]
     lengths = [table.shape[1] for table in tables]
     length = max(lengths)
@@ -94,6 +94,7 @@ def _equally_long(grid: Grid, notes: list[str]) -> Array:
 
 
 def _uneven(frames: Image, axes: str, indices: Array) -> Contents:
+    """One image for each position and kind of channel, from frames that do not fill one array."""
     fields, channels = (list(map(tuple, _columns(axes, indices, letter).tolist())) for letter in "PC")
     planes, captures = (_counted(_columns(axes, indices, letters)) for letters in ("Z", "TQ"))
     grids, remarks = grids_of(list(map(Slot, fields, channels, planes, captures)))
@@ -139,7 +140,7 @@ def arranged(frames: Image, axes: str, indices: Any, planned: int = 0) -> Conten
 
 
 def in_written_order(count: int, shape: Sequence[int]) -> Array:
-    """The indices of the first frames of an array. Its slowest axis that is longer than 1 grows to hold them all."""
+    """The indices of an array's first ``count`` frames. Its outermost axis longer than 1 grows if they do not fit."""
     sizes = list(shape)
     slowest = next((i for i, size in enumerate(sizes) if size > 1), 0)
     sizes[slowest] = count

@@ -25,6 +25,8 @@ _MOST_STAMPS = 64  # files of a stack whose time stamps give its frame interval
 
 
 class Fov(NamedTuple):
+    """The labels of one field of view."""
+
     modality: str
     sample: str
     name: str  # in which a number may give `fov`
@@ -33,7 +35,7 @@ class Fov(NamedTuple):
 
 
 class Placed(NamedTuple):
-    """A series of a file, and its place in a field of view."""
+    """One series of a file, with the field of view, channel, plane and capture that it belongs to."""
 
     part: Part
     fov: Fov
@@ -43,7 +45,7 @@ class Placed(NamedTuple):
 
 
 def source_of(path: str, part: Part) -> str:
-    """What a field of view is known by: its path, and its place in a file that holds several."""
+    """The name that identifies a field of view: its path, and its number if the file holds several."""
     image, series = part.series.image, part.header.series
     if image.well and image.name:
         return f"{path}#{image.well}/{image.name}"
@@ -51,7 +53,7 @@ def source_of(path: str, part: Part) -> str:
 
 
 def with_image(part: Part, change: Callable[[Image], Image]) -> Part:
-    """The same pixels, described anew."""
+    """The part with ``change`` applied to the description of its image."""
     series, image = list(part.header.series), change(part.series.image)
     axes = part.series.axes if image.axes == part.series.image.axes else image.axes
     series[part.number] = Series(image, axes, part.series.position)
@@ -59,7 +61,7 @@ def with_image(part: Part, change: Callable[[Image], Image]) -> Part:
 
 
 def _recorded(parts: Sequence[Part], name: str) -> list[object]:
-    """A value for each file whose header has been read. The second is read now if it was only presumed."""
+    """A field of `Acquisition` for each of the first files. The second header is read now if it was skipped."""
     values = [part.series.first_recorded(name) for part in parts[:_MOST_STAMPS]]
     header = parts[1].header
     if header.copied_from and values[1] is None:
@@ -68,7 +70,7 @@ def _recorded(parts: Sequence[Part], name: str) -> list[object]:
 
 
 def with_spacing(rows: Sequence[Sequence[Part]]) -> list[list[Part]]:
-    """A stack's files, whose first has the z step and frame interval that their depths and dates show."""
+    """A stack's files, with the z step and frame interval worked out from their stage positions and dates."""
     first, z, t = rows[0][0].series, math.nan, math.nan
     if len(rows) > 1 and first.first_recorded("stage_z") is not None:
         z = typical_step(_recorded([row[0] for row in rows], "stage_z"))
@@ -86,7 +88,7 @@ def _blank_frames(frame: tuple[int, int], indices: Array) -> Array:
 
 
 def _gap_like(part: Part) -> Part:
-    """Stands for a file that does not exist."""
+    """A part of NaN frames that takes the place of a missing file."""
     if part.series.captures > 1:
         raise InputError(
             f"The stack of {part.header.file} lacks a file of several captures, which would shift the frames after "
@@ -129,7 +131,7 @@ def _view(grid: Grid, parts: Sequence[Part]) -> View:
 
 
 def _share_channels(views: Sequence[View]) -> None:
-    """A field of view that lacks a channel stays with the others, and has NaN there."""
+    """Give alike fields of view one list of channels, so that one that lacks a channel stays in their group."""
 
     def kind(view: View) -> tuple[object, ...]:
         return view.first.series.format, view.first.planes, "" in view.stacks

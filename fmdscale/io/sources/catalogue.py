@@ -15,7 +15,7 @@ KnownFovs = Mapping[tuple[str, str, str], int]
 
 @dataclass
 class View:
-    """One variable of one field of view."""
+    """The stacks of one field of view, with its labels. Its captures and its ground truth are a view each."""
 
     modality: str
     sample: str
@@ -41,6 +41,8 @@ class View:
 
 @dataclass
 class Catalogue:
+    """All that was found below a source's root, before any pixel is read."""
+
     root: Location
     views: list[View]
     skipped: list[str] = field(default_factory=list)  # lines for the user

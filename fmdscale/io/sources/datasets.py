@@ -1,4 +1,4 @@
-"""A catalogue as lazy datasets, one for each frame format."""
+"""Turning a source's catalogue into lazy xarray Datasets, one for each frame format."""
 
 import math
 import re
@@ -50,7 +50,7 @@ def _misfit(stack: Stack, other: Stack) -> InputError:
 
 
 def _check_group(views: Sequence[View]) -> None:
-    """All share a layout, and those of one variable a pixel type too."""
+    """Raise unless the views agree in frame size, planes and channels, and those of one variable in pixel type."""
     firsts: dict[str, Stack] = {}
     for view in views:
         if _layout(view) != _layout(views[0]):
@@ -61,7 +61,7 @@ def _check_group(views: Sequence[View]) -> None:
 
 
 def _groups(views: Sequence[View]) -> dict[str, list[View]]:
-    """A ground truth goes with its captures, even if its pixel type is another."""
+    """Sort views into groups by frame format. A ground truth goes with its captures, whatever its pixel type."""
     homes: dict[tuple[str, str, str], str] = {}
     groups = defaultdict(list)
     for view in sorted(views, key=lambda view: view.variable != "raw"):
@@ -72,6 +72,8 @@ def _groups(views: Sequence[View]) -> dict[str, list[View]]:
 
 
 class _StackFinder:
+    """Gives the lazy array a loader for any region of a stack, and the id that tells whether the stack has changed."""
+
     def __init__(self, stacks: dict[Cell, Stack], views: dict[Cell, View], catalogue: Catalogue) -> None:
         self.unreadable, self.all_views = catalogue.unreadable, catalogue.views
         self.stacks, self.names = stacks, {cell: [v.source, v.variable, v.level] for cell, v in views.items()}

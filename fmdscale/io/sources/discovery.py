@@ -39,7 +39,7 @@ def _views_by_pattern(
 def _views_by_layout(
     root: Location, top: str, files: list[SourceFile], choices: Choices, remarks: Remarks
 ) -> list[View]:
-    """Each known layout takes the files that are in it. Folders label the rest."""
+    """Label the files of FMD, MetaMorph and plate folders by those layouts, and all others by their folders."""
     fmd, metamorph, plates = FmdLayout(f"{root}/" if top else ""), MetaMorph(), Plates()
     files = metamorph.without_extras(fmd.without_averages(files, remarks), remarks, only=not top)
     files = plates.without_extras(files, remarks) if top or len(files) > 1 else files

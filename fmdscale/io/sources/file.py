@@ -21,7 +21,7 @@ _STILL_WRITTEN_WITHIN = 300  # seconds since a file last changed
 
 
 def unknown_version() -> str:
-    """For a file whose storage cannot tell whether it has changed. It equals no other, so no old result is kept."""
+    """A version that equals no other, for storage that cannot tell if a file changed. No old result is then kept."""
     return _UNKNOWN + uuid.uuid4().hex
 
 
@@ -31,7 +31,7 @@ class UnreadableFile(InputError):
 
 @contextmanager
 def reading(file: object) -> Iterator[None]:
-    """Decoders raise all sorts of errors on a damaged file. Name the file, whichever it is."""
+    """Report any error inside as an `UnreadableFile` that names the file. Decoders raise all sorts on damage."""
     try:
         yield
     except FmdscaleError:
@@ -80,6 +80,8 @@ class _Range(io.RawIOBase):
 
 
 class SourceFile(NamedTuple):
+    """One file below a source, on a disk, at a URL or inside a tar file, with its size and version when listed."""
+
     location: Location  # its own, or that of its tar file
     path: str  # from the source folder, as if tar files were unpacked
     size: int
@@ -118,7 +120,7 @@ class SourceFile(NamedTuple):
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """Whatever fails while it is open is reported under its name."""
+        """Open it for reading bytes. Any error while it is open is reported under its name."""
         with reading(self):
             # The offsets that were noted from its header would now point at other bytes.
             if self.location.size() != (self.tar or self).size:
@@ -143,7 +145,7 @@ class SourceFile(NamedTuple):
             return None
 
     def beside(self, name: str) -> "SourceFile":
-        """Another member of its multi-file set."""
+        """Another file of its multi-file set, or an error that names the missing one."""
         if (file := self.beside_if_present(name)) is None:
             raise UnreadableFile(f"{self} is one of a set of files, and {name} is missing. Put it back.")
         return file
@@ -151,7 +153,7 @@ class SourceFile(NamedTuple):
 
 @lru_cache(maxsize=4)
 def tar_members(tar: SourceFile) -> dict[str, SourceFile]:
-    """By the paths that they have once unpacked, in a folder named after the tar file."""
+    """The files in a tar file, by the paths that they would have if unpacked into a folder of its name."""
     with tar.open() as handle, tarfile.open(fileobj=handle, mode="r:") as archive:
         entries = archive.getmembers()
         handle.seek(archive.offset)

@@ -22,6 +22,8 @@ _TEST_FOV = "19"  # the field of view that the paper holds out
 
 
 class _Place(NamedTuple):
+    """What an FMD path says: the modality, the sample, the kind of image (raw, gt or avgN) and the FOV."""
+
     modality: str
     sample: str
     kind: str
@@ -29,7 +31,10 @@ class _Place(NamedTuple):
 
 
 class FmdLayout:
-    """``above`` is the path before the files' own, so that ``raw`` or one of its folders can be opened alone."""
+    """Recognises the FMD data set's files by their paths.
+
+    ``above`` is the path of the source itself, so that ``raw`` or one of its folders can be opened alone.
+    """
 
     def __init__(self, above: str) -> None:
         self.above = above
@@ -49,7 +54,7 @@ class FmdLayout:
         return self._folders[folder]
 
     def without_averages(self, files: Sequence[SourceFile], remarks: Remarks) -> list[SourceFile]:
-        """The test set keeps its averages, since it lacks the captures that they were made from."""
+        """Leave out the averages, except in the test set, which lacks the captures that they were made from."""
         kept = []
         for file in files:
             if (place := self._place(file.path)) and place.fov and place.kind.startswith("avg"):
@@ -59,7 +64,7 @@ class FmdLayout:
         return kept
 
     def views(self, headers: Sequence[Header], remarks: Remarks) -> tuple[list[View], list[Header]]:
-        """And the files that are not in this layout."""
+        """The fields of view in this layout, and the headers of all other files."""
         runs, others = defaultdict[_Place, list[Header]](list), []
         for header in headers:
             if header.is_frame and (place := self._place(header.file.path)):

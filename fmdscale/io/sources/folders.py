@@ -1,4 +1,4 @@
-"""Labels from folders: modality / sample / field of view."""
+"""Labelling files by their folders, as modality / sample / field of view, and by the numbers in their names."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -86,7 +86,10 @@ def _views_of_run(top: str, run: Sequence[Header], remarks: Remarks) -> list[Vie
 
 
 def views_by_folder(top: str, headers: Sequence[Header], remarks: Remarks) -> list[View]:
-    """``top`` starts each path. Numbered frames are one stack, named by their folder. Others name themselves."""
+    """Numbered single frames become a stack named after their folder, and any other file is named after itself.
+
+    ``top`` is the source's own name, which starts each path.
+    """
     runs = defaultdict(list)
     for header in headers:
         template = template_of(header.file.path)

@@ -22,7 +22,7 @@ _SPARSEST = 100  # places for each frame; emptier than that, the numbers do not 
 
 
 class Slot(NamedTuple):
-    """Where a frame belongs. Planes and captures have the numbers that the source gives them."""
+    """The field of view, channel, plane and capture of one frame, numbered as the source numbers them."""
 
     field: Hashable
     channel: Hashable
@@ -43,7 +43,7 @@ Notes = list[tuple[int, str]]  # the index of a slot, and a line about its file
 
 
 def _ticks(numbers: Collection[int]) -> tuple[list[int], bool]:
-    """The sorted numbers with those that a counter skipped, and whether they are evenly spaced."""
+    """The sorted numbers, with any that a counter skipped filled in, and whether they are evenly spaced."""
     ordered = sorted(numbers)
     steps = {after - before for before, after in pairwise(ordered)}
     if 1 in steps and ordered[-1] - ordered[0] < _SPARSEST * len(ordered):
@@ -59,7 +59,10 @@ def _ranks(numbers: Collection[int], what: str, example: int, notes: Notes) -> d
 
 
 def _capture_ranks(slots: Sequence[Slot], stacks: Sequence[list[int]], notes: Notes) -> list[dict[int, int]]:
-    """Stacks that have a capture number in common share a clock. Any other starts at its own first capture."""
+    """For each stack, the position in time of each of its capture numbers.
+
+    Stacks that have a number in common share one time axis. Any other starts at its own first capture.
+    """
     numbers = [{slots[i].capture for i in stack} for stack in stacks]
     uses = Counter(number for own in numbers for number in own)
     sharing = {i for i, own in enumerate(numbers) if any(uses[number] > 1 for number in own)}
@@ -78,7 +81,7 @@ def _table(indices: list[int], planes: list[int], captures: list[int], notes: No
 
 
 def grids_of(slots: Sequence[Slot]) -> tuple[list[Grid], Notes]:
-    """Deal slots into grids, in the order of their first slots. Of two that are the same, the later one counts."""
+    """Sort frames into grids, in the order of their first frames. Of two frames in one place, the later one counts."""
     stacks: dict[tuple[Hashable, Hashable], list[int]] = defaultdict(list)
     depths: dict[Hashable, dict[int, int]] = defaultdict(dict)
     for i, slot in enumerate(slots):

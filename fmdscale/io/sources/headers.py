@@ -19,6 +19,8 @@ _READ_ALL_UP_TO = 1000  # files
 
 
 class Header(NamedTuple):
+    """What one file or multi-file set holds, as far as that is known without reading pixels."""
+
     file: SourceFile  # of a set, the first that holds pixels
     series: Sequence[Series]
     notes: Sequence[str] = ()
@@ -58,14 +60,14 @@ def _header_of(file: SourceFile, contents: Contents, axes: str | None) -> Header
 
 
 def _looks_alike(file: SourceFile, first: Header) -> bool:
-    """An uncompressed frame of another format has another size. Compressed ones tell nothing by theirs."""
+    """Whether a file's size suggests the format of the first of its run. For compressed files it says little."""
     image = first.series[0].image
     raw_size = math.prod(image.shape) * image.dtype.itemsize
     return file.size == first.file.size or (first.file.size < raw_size and 0 < file.size < 2 * first.file.size)
 
 
 def _without_repeats(headers: list[Header]) -> list[Header]:
-    """Any file of a set gives the whole set."""
+    """Keep one header for each multi-file set, since any of its files gives the whole set."""
     kept, claimed = [], set[str]()
     for header in sorted(headers, key=lambda header: -len(header.members)):
         if header.file.path not in claimed:
@@ -75,7 +77,7 @@ def _without_repeats(headers: list[Header]) -> list[Header]:
 
 
 def _joined(headers: list[Header]) -> list[Header]:
-    """The files of each recording that was split become one set."""
+    """Join the files of each recording that was split over several, as ScanImage splits them."""
     recordings, kept = defaultdict(list), []
     for header in headers:
         if header.fragment:
@@ -112,7 +114,10 @@ class _Reader:
         return header
 
     def leave_out_unfinished(self, runs: Iterable[Sequence[SourceFile]], found: list[Header], remarks: Remarks) -> None:
-        """Such a file is damaged after all if nothing else can be read, or if later frames of its stack are whole."""
+        """Leave out the files that are still being written.
+
+        Such a file counts as damaged after all if nothing else can be read, or if later frames of its stack are whole.
+        """
         frames = {header.file.path for header in found if header.is_frame}
         for run in runs:
             is_followed = False
@@ -132,7 +137,7 @@ def _presumed(first: Header) -> list[Series]:
 def read_headers(
     files: Sequence[SourceFile], choices: Choices, run_of: Callable[[str], Hashable], remarks: Remarks
 ) -> list[Header]:
-    """In the order of ``files``. ``run_of(path)`` is the same for files that would follow each other in a stack."""
+    """The headers of the files, in their order. ``run_of(path)`` is equal for files that may form one stack."""
     runs = defaultdict(list)
     for file in files:
         runs[run_of(file.path)].append(file)

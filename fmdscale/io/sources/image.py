@@ -23,14 +23,14 @@ Prepare = Callable[[Array], Loader]
 
 
 class Choices(NamedTuple):
-    """What the user has said about how to read files."""
+    """The user's options for reading files."""
 
     axes: str | None = None
     dataset: str | None = None  # in an HDF5 file
 
 
 class Scale(NamedTuple):
-    """Micrometres along x, y and z, and seconds between captures."""
+    """The pixel size and z step in micrometres, and the frame interval in seconds. NaN where unknown."""
 
     x: float = math.nan
     y: float = math.nan
@@ -83,6 +83,8 @@ class Fragment(Protocol):
 
 @dataclass
 class Contents:
+    """What a reader found in one file or set: its images, and lines for the user."""
+
     images: list[Image]
     notes: list[str] = field(default_factory=list)  # for the user; each follows the file's name
     side_files: tuple[SourceFile, ...] = ()  # those that describe its set
@@ -94,13 +96,13 @@ class Contents:
 
 
 def widened(image: Image) -> Image:
-    """The image as the smallest floats that hold each of its values, and NaN."""
+    """The image with the smallest float type that holds each of its values, so that it can also hold NaN."""
     stored = image.dtype if image.widened_from is None else image.widened_from
     return replace(image, dtype=np.promote_types(image.dtype, np.float32), widened_from=stored)
 
 
 def deferred(read: Callable[..., Array], *arguments: Any) -> Prepare:
-    """For a ``read(*arguments, indices)`` that finds its frames by itself."""
+    """A `Prepare` whose loaders call ``read(*arguments, indices)``."""
     return partial(partial, read, *arguments)
 
 
@@ -118,7 +120,7 @@ def with_changed_frames(image: Image, change: Callable[[Array], Array], **facts:
 
 
 def frames_in_box(read: Callable[[tuple[slice, ...]], Any], axes: str, indices: Array) -> Array:
-    """Frames that ``read(slices)`` gives as one box, so that a chunk of many frames is decoded once."""
+    """Read the frames at ``indices`` by one call of ``read(slices)``, so that a chunk is decoded only once."""
     others = [i for i, axis in enumerate(axes) if axis not in "YX"]
     first, last = indices.min(axis=0).tolist(), indices.max(axis=0).tolist()
     box = tuple(slice(first[i], last[i] + 1) if i in others else slice(None) for i in range(len(axes)))

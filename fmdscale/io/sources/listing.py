@@ -30,7 +30,7 @@ _LITTER = re.compile(
 
 
 def is_system_file(name: str) -> bool:
-    """Whether a file browser left it, in a folder that is empty to its user."""
+    """Whether a file browser made this file, so that a folder with nothing else in it counts as empty."""
     return name.lower() in (".ds_store", "thumbs.db", "desktop.ini", ".directory", "@eadir") or name.startswith("._")
 
 
@@ -40,7 +40,7 @@ def is_litter(path: str) -> bool:
 
 
 def _walk(folder: Location, prefix: str, above: frozenset[str]) -> Iterator[SourceFile]:
-    """Unlike a plain walk it stays out of stores, which may hold millions of chunks. Links are followed."""
+    """List a local folder, following links. Zarr stores, which may hold millions of chunks, are not entered."""
     with reading(folder), os.scandir(folder.url) as scan:
         entries = list(scan)
     marks = [entry for entry in entries if entry.name in _STORE_MARKS] if prefix else []
@@ -69,6 +69,7 @@ def _below(root: Location) -> list[SourceFile]:
 
 
 def _with_whole_stores(root: Location, files: list[SourceFile], remarks: Remarks) -> list[SourceFile]:
+    """Replace the files of each Zarr store by one entry for the store. Our own stores are left out."""
     marks = {mark.groups() for file in files if (mark := _STORE_MARK.match(file.path))}
     folders = {folder for folder, _ in marks}
     stores = tuple(sorted(folder for folder in folders if not folders.intersection(_folders_above(folder))))
@@ -88,6 +89,7 @@ def _folders_above(folder: str) -> list[str]:
 
 
 def _unpacked(files: list[SourceFile], remarks: Remarks) -> Iterator[SourceFile]:
+    """The files, with each tar file replaced by those of its members that are not also there unpacked."""
     sizes = {file.path: file.size for file in files}
     for file in files:
         if suffix_of(file.path) != ".tar" or _LITTER.search(file.path):
@@ -124,7 +126,7 @@ def _images_among(files: list[SourceFile], remarks: Remarks) -> list[SourceFile]
 
 
 def list_files(root: Location, remarks: Remarks) -> tuple[list[SourceFile], bool]:
-    """In natural order, and whether ``root`` is the folder that their paths start from."""
+    """The source's image files in natural order, and whether ``root`` is the folder that their paths start from."""
     if root.is_file():
         if suffix_of(root.name) == METAMORPH:
             return _with_its_images(_existing(root)), False

@@ -28,6 +28,8 @@ _MEMBER = re.compile(
 
 
 class _Member(NamedTuple):
+    """What an image's name says: its ``.nd`` file, wavelength, stage position and time point."""
+
     description: str  # the path of its .nd file
     wave: str
     stage: int
@@ -44,7 +46,7 @@ def _settings(file: SourceFile) -> dict[str, str]:
 
 
 def _with_pages_as(letter: str, step: float, image: Image) -> Image:
-    """The files do not say what their pages are, or say it wrongly."""
+    """Name the axis of a file's pages. The files themselves do not say what it is, or say it wrongly."""
     axes = "".join(
         letter if size > 1 and axis not in "YXS" else axis for axis, size in zip(image.axes, image.shape, strict=True)
     )
@@ -52,14 +54,14 @@ def _with_pages_as(letter: str, step: float, image: Image) -> Image:
 
 
 class MetaMorph:
-    """The files of a source that ``.nd`` files describe, and their places."""
+    """Recognises the files that ``.nd`` files describe, and joins them into fields of view."""
 
     def __init__(self) -> None:
         self._settings: dict[str, dict[str, str]] = {}
         self._members: dict[str, _Member] = {}
 
     def _find(self, path: str, descriptions: dict[str, str]) -> tuple[str, re.Match[str]] | None:
-        """The description with the longest name that this file's name continues."""
+        """The ``.nd`` file that an image belongs to, and the match of the rest of its name. The longest name wins."""
         ends = [found.start() for found in re.finditer(r"_[wst][0-9]|_thumb|\.[^.]*$", path)]
         for end in reversed(ends):
             if path[:end] in descriptions and (found := _MEMBER.fullmatch(path, end)):

@@ -25,7 +25,7 @@ _MOST_LETTERED_CHANNELS = 8  # more files than that, after a mere "c" or "w", co
 
 
 def natural_order(name: str) -> list[str | int]:
-    """``2.tif`` before ``10.tif``."""
+    """A sort key that puts ``2.tif`` before ``10.tif``."""
     parts: list[str | int] = list(_NUMBER.split(name))
     parts[1::2] = map(int, parts[1::2])
     return parts
@@ -77,7 +77,7 @@ def _words_and_numbers(name: str) -> list[tuple[str, str]]:
 
 
 def run_of(path: str) -> tuple[str, ...]:
-    """The same for files that may follow each other in one stack."""
+    """A key that is equal for files that may follow each other in one stack."""
     if not _NAMES_A_STACK.search(name := path.rpartition("/")[2]):
         return (template_of(path),)
     numbers = (number for word, number in _words_and_numbers(name) if _ROLES.get(word) in ("channel", "fov"))
@@ -101,13 +101,13 @@ def roles_of_numbers(names: Sequence[str]) -> dict[int, str]:
 
 
 def _as_decimals_differ(names: Sequence[str]) -> bool:
-    """``t0.5`` follows ``t0.25``, but ``run1.5`` may come before ``run1.25``."""
+    """Whether the names sort differently as decimals: ``t0.5`` follows ``t0.25``, but ``run1.5`` may come first."""
     decimals = [list(map(float, _DECIMAL.findall(name))) for name in sorted(names, key=numbers_in)]
     return decimals != sorted(decimals)
 
 
 def running_numbers(names: Sequence[str], folder: object) -> list[int]:
-    """Of names with one template, the number that counts them: the closest-set one that never repeats."""
+    """For names that differ only in numbers, the frame counter: of the numbers that never repeat, the densest."""
     if len(names) == 1:
         return [0]
     columns = [

@@ -1,4 +1,4 @@
-"""The numbers of fields of view."""
+"""Numbering fields of view: by the numbers in their names where possible, and else in order."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ def is_test_scene(modality: str, sample: str, source: str) -> bool:
 
 
 def _cell(modality: str, sample: str, source: str) -> Cell:
-    """The test set repeats a field of view of the main set, in a dataset of its own."""
+    """The scope in which FOV numbers must differ. FMD's test set is its own, since it repeats a FOV of the main set."""
     return modality, sample, is_test_scene(modality, sample, source)
 
 
 def _numbers_in_names(names: dict[str, str]) -> dict[str, int]:
-    """By source: each name's only number, or the only one that differs between the names. Or nothing."""
+    """Each source's number: the only one in its name, or the only one that varies. Empty if there is no such."""
     found = [numbers_in(name) for name in names.values()]
     if len(set(map(len, found))) > 1:
         return {}
@@ -31,7 +31,7 @@ def _numbers_in_names(names: dict[str, str]) -> dict[str, int]:
 
 
 def number_fovs(views: Sequence[View], known: KnownFovs) -> KnownFovs:
-    """Known numbers stay. New views take the numbers in their names if all those are free, else the next ones."""
+    """Number the views. Known ones keep their numbers; new ones take those in their names if free, else the next."""
     fovs = dict(known)
     taken: dict[Cell, set[int]] = defaultdict(set)
     cells: dict[Cell, dict[str, str]] = defaultdict(dict)

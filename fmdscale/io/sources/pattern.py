@@ -49,7 +49,7 @@ def _fov_of(pattern: str, folders: str, file: str, known: tuple[tuple[str, str],
 
 
 class Pattern:
-    """It matches the end of a path. Folders before that give the labels that it lacks."""
+    """A ``--pattern``. It matches the end of a path, and the folders before that give the labels that it lacks."""
 
     def __init__(self, text: str) -> None:
         self.text = unicodedata.normalize("NFC", text).removeprefix("./")

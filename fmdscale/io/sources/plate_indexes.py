@@ -13,6 +13,8 @@ _OPERETTA_INDEXES = ("Index.idx.xml", "Index.xml", "Index.ref.xml", "../Index.xm
 
 
 class Record(NamedTuple):
+    """What a plate's index says about one image file."""
+
     channel: str = ""
     scale: Scale = Scale()
     acquisition: Acquisition = Acquisition()
@@ -22,7 +24,7 @@ Index = dict[str, Record]  # by the name of the image's file
 
 
 def _parsed(image: SourceFile, *names: str) -> Element:
-    """The first of these files that lies beside an image. Without any, the plate is read from its names alone."""
+    """Parse the first of these XML files that lies beside an image. Without any, the result is an empty element."""
     if (file := next(filter(None, map(image.beside_if_present, names)), None)) is None:
         return Element("none")
     with reading(file):

@@ -41,7 +41,7 @@ ReadIndex = Callable[[SourceFile], Index]
 
 
 class _Name(NamedTuple):
-    """What a file's path says."""
+    """The place on a plate that a file's path gives, and the function that reads its instrument's index."""
 
     folder: str
     prefix: str
@@ -67,14 +67,14 @@ def _name_from(found: re.Match[str], read_index: ReadIndex | None) -> _Name:
 
 
 class Plates:
-    """The files of a source that plate readers wrote, and their places."""
+    """Recognises the files that plate readers write, and joins them into wells and sites."""
 
     def __init__(self) -> None:
         self._names: dict[str, _Name] = {}
         self._has_plate_file: dict[tuple[str, str], bool] = {}
 
     def _is_imagexpress(self, file: SourceFile, found: re.Match[str]) -> bool:
-        """``run_B02.tif`` could be anyone's, so it takes another of the instrument's marks."""
+        """Whether ImageXpress wrote a file. ``run_B02.tif`` could be anyone's, so a site, GUID or .HTD must show it."""
         if found["guid"] or (
             _USUAL_ROW.match(found["well"]) and any(found.group("site", "channel", "plane", "capture", "thumbnail"))
         ):
@@ -130,7 +130,7 @@ class Plates:
 
 
 def _channel_labels(plate: Sequence[tuple[Header, _Name]], index: Index) -> dict[str, str]:
-    """The channels' names by their numbers, if each has one of its own."""
+    """Labels for the channels' numbers: their names if each has a different one, and else the numbers."""
     names = {name.channel: "" for _, name in plate}
     for header, name in plate:
         own = index.get(header.file.name, Record()).channel or next(iter(header.series[0].image.channels), "")

@@ -1,4 +1,4 @@
-"""What the files of a dataset record about their acquisition, as its coordinates."""
+"""Turning the acquisition metadata of a dataset's files into its coordinates."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -37,7 +37,7 @@ def _is_known(series: Series, field: str) -> bool:
 
 
 def _records_anything(stack: Stack) -> bool:
-    """By its first file that exists, since a stack may have thousands."""
+    """Whether a stack has any metadata. Only its first file is looked at, since it may have thousands."""
     return any(
         isinstance(value, np.ndarray) or value == value != "" for value in _first_series(stack).image.acquisition
     )
@@ -82,7 +82,10 @@ def _single_name(view: View) -> str | None:
 
 
 def _table(sizes: Mapping[str, int], dims: Sequence[str], values: Mapping[Cell, Any], inner: Sequence[str] = ()) -> Any:
-    """None unless a value is known. With ``inner`` dimensions, each value is an array of ``(plane, capture)``."""
+    """A coordinate from its value in each cell, or None if all are unknown.
+
+    With ``inner`` dimensions, each value is an array of ``(plane, capture)``.
+    """
     if not (known := {cell: value for cell, value in values.items() if value is not None}):
         return None
     own = [dim for dim in inner if dim in sizes]
@@ -100,7 +103,7 @@ def _table(sizes: Mapping[str, int], dims: Sequence[str], values: Mapping[Cell, 
 
 
 def recorded_coords(views: Mapping[Cell, View], files: Mapping[Cell, str], sizes: Mapping[Any, int]) -> dict[str, Any]:
-    """Only those that some file records.
+    """The coordinates of the acquisition metadata. One that no file records is left out.
 
     Args:
         views, files: Each field of view and its files, one on each line, by its position on the grid of labels.

@@ -7,6 +7,8 @@ STILL_WRITTEN = "not whole, and changed minutes ago, so probably still being wri
 
 
 class Remarks:
+    """Collects the files that were left out and the notes on those that were read, and words them as lines."""
+
     def __init__(self) -> None:
         self._left_out: dict[str, list[str]] = defaultdict(list)
         self._notes: dict[str, dict[str, None]] = defaultdict(dict)
@@ -15,7 +17,7 @@ class Remarks:
         self._left_out[reason].append(path)
 
     def keep(self, paths: Iterable[str]) -> None:
-        """Files that were to be left out may turn out to belong to a set."""
+        """Take back files that were left out, but turned out to belong to a multi-file set."""
         kept = set(paths)
         for left_out in self._left_out.values():
             left_out[:] = [path for path in left_out if path not in kept]

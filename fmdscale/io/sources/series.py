@@ -1,4 +1,4 @@
-"""An image's axes as fields of view, channels, planes and captures."""
+"""Interpreting an image's axes as fields of view, channels, planes and captures."""
 
 import itertools
 import math
@@ -72,7 +72,7 @@ class Series:
 
     @cached_property
     def format(self) -> str:
-        """In words. Files that follow each other in a stack must agree on it."""
+        """Its size, pixel type, channels and planes in words. All files of a stack must agree on it."""
         channels = f", channels {' '.join(self.channels)}" if any(self.channels) else ""
         planes = f", {self.planes} planes" if self.planes > 1 else ""
         return "{}x{} {}{}{}".format(*self.frame, self.stored_dtype.name, channels, planes)
@@ -116,7 +116,7 @@ def _labels(names: tuple[str | None, ...], size: int, always: bool) -> list[tupl
 
 
 def _corrected(image: Image, axes: str, file: object) -> str:
-    """``axes`` names the image's axes that are longer than one. A file of one frame has nothing to correct."""
+    """The image's axes after ``--axes``, which names those longer than one. A single frame is left as it is."""
     shown = [i for i, axis in enumerate(image.axes) if image.shape[i] > 1 or axis in "YX"]
     own = "".join(image.axes[i] for i in shown)
     if len(axes) != len(own) or any(axes.index(axis) != own.index(axis) for axis in "YX"):
@@ -167,7 +167,7 @@ def as_xz_frames(image: Image) -> Image:
 
 
 def _with_recorded_steps(series: Series) -> Series:
-    """Time stamps give the frame interval, unless they bear out the one that was planned. Depths give a z step."""
+    """Take the frame interval from the time stamps, unless they confirm the planned one, and z from the stage."""
     image, channel = series.image, next(iter(series.channels))
     scale = image.scale
     if isinstance(image.acquisition.time, np.ndarray) and series.captures > 1:
@@ -180,7 +180,7 @@ def _with_recorded_steps(series: Series) -> Series:
 
 
 def series_of(image: Image, axes: str | None, file: object) -> list[Series]:
-    """One for each position."""
+    """Split an image into one series for each position, after checking its size and pixel type."""
     whole = Series(image, _corrected(image, axes, file) if axes else image.axes, ())
     check_frame_size(*whole.frame, file)
     if image.dtype.kind not in "uif":

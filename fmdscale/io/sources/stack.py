@@ -1,4 +1,4 @@
-"""A stack as the files that hold it, and the loaders of its blocks."""
+"""The files that hold a stack, and loaders for any range of its frames."""
 
 import bisect
 import itertools
@@ -89,7 +89,7 @@ def _chained(parts: Sequence[Array], axis: int) -> Array:
 
 
 class Stack:
-    """The parts of a row follow each other along ``capture``, and rows along ``z``."""
+    """One channel of one field of view, as a table of files: a row for each plane, and columns along ``capture``."""
 
     def __init__(self, rows: Sequence[Sequence[Part]], channel: str) -> None:
         self.rows, self.channel = rows, channel
@@ -98,11 +98,11 @@ class Stack:
         self.planes, self.captures = len(rows) * self.series.planes, self.starts[-1]
 
     def parts(self) -> Iterator[Part]:
-        """Capture after capture."""
+        """Its files, in the order of their captures."""
         return itertools.chain.from_iterable(zip(*self.rows, strict=True))
 
     def identity(self, captures: int | None = None) -> list[Any]:
-        """What changes when any of its files does, or the way in which they are read. Or that of its first captures."""
+        """Values that change when a file does, or how it is read. ``captures`` limits them to the first captures."""
         captures = self.captures if captures is None else captures
         parts = itertools.islice(self.parts(), len(self.rows) * bisect.bisect_left(self.starts, captures))
         versions = [(file.name, file.version, part.header.set_version) for part in parts for file in part.files]
@@ -121,7 +121,7 @@ class Stack:
 
 
 def stacks_of(*rows: Sequence[Part]) -> dict[str, Stack]:
-    """By channel."""
+    """A stack for each channel of these files, by its label. Raises if the files differ in format."""
     first = rows[0][0]
     for part in itertools.chain.from_iterable(rows):
         if part.series.format != first.series.format:

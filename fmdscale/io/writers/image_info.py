@@ -1,4 +1,4 @@
-"""What a writer is told of an image, beside its pixels."""
+"""The metadata that the writers of TIFF and OME-Zarr files take for an image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ ACQUISITION_KEY = "fmdscale_acquisition"  # in OME-Zarr, which has no place of i
 
 
 class Setup(NamedTuple):
-    """Where, when and with what a field of view was taken. JSON can hold it."""
+    """A field of view's date, stage position and objective, as JSON values."""
 
     date: str = ""
     stage_x: float | None = None  # micrometres
@@ -29,7 +29,7 @@ class Setup(NamedTuple):
 
 
 class Channel(NamedTuple):
-    """How a channel was taken. JSON can hold it."""
+    """A channel's name, colour, wavelengths, exposure and time stamps, as JSON values."""
 
     name: str = ""
     colour: str = ""  # "#RRGGBB"
@@ -44,7 +44,7 @@ class Channel(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ImageInfo:
-    """One field of view. Its number of captures is known only when they are computed."""
+    """The shape, scale and metadata of one field of view. Its number of captures is known only once computed."""
 
     name: str
     axes: str  # those of TCZ that the data has
@@ -74,5 +74,5 @@ class ImageInfo:
 
 
 def without_blanks(entries: dict[str, Any]) -> dict[str, Any]:
-    """What is unknown is left out of a file, and never given a default."""
+    """Drop the entries that are None or empty. What is unknown is left out of a file, and never given a default."""
     return {key: value for key, value in entries.items() if value is not None and value != ""}

@@ -22,6 +22,8 @@ _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class Described(NamedTuple):
+    """One image as OME-XML describes it: its ID, metadata, length and pixel type, and its place in a TIFF."""
+
     id: str
     image: ImageInfo
     captures: int
@@ -99,7 +101,7 @@ def _add_image(root: Element, one: Described, objective: int | None) -> None:
 
 
 def ome_xml(images: Sequence[Described]) -> bytes:
-    """In ASCII, as a TIFF's description must be."""
+    """The OME-XML of these images, in ASCII, as a TIFF's description must be."""
     root = Element("OME", xmlns=_SCHEMA, Creator="fmdscale")
     lenses = [
         (setup.objective, setup.magnification, setup.numerical_aperture)

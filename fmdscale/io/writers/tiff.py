@@ -27,6 +27,8 @@ _MOST_PIXELS_IN_MEMORY = 2**18
 
 
 class Hyperstack(NamedTuple):
+    """One image to write to a TIFF, with an iterable of its frames."""
+
     image: ImageInfo
     captures: int
     frames: Iterable[tuple[tuple[int, int, int], Array]]  # every one, with its capture, plane and channel
@@ -135,7 +137,7 @@ def _write(file: IO[bytes], stacks: Sequence[Hyperstack], record: Record, ome: b
 
 
 def write_tiff(path: Path, stacks: Sequence[Hyperstack], record: Record, ome: bool) -> int:
-    """Gives the file's size. A small one is made in memory: at each seek on a disk, threads would trade the GIL."""
+    """Write the file and return its size. A small one is built in memory, since each seek on a disk costs the GIL."""
     if sum(math.prod(stack.shape) for stack in stacks) <= _MOST_PIXELS_IN_MEMORY:
         _write(content := io.BytesIO(), stacks, record, ome)
         return path.write_bytes(content.getbuffer())
@@ -145,7 +147,7 @@ def write_tiff(path: Path, stacks: Sequence[Hyperstack], record: Record, ome: bo
 
 
 def read_record(location: Location) -> Record | None:
-    """None unless this is a whole TIFF that fmdscale wrote."""
+    """The record of how a TIFF was made, or None unless it is a whole file that fmdscale wrote."""
     with location.open() as handle:
         try:
             with tifffile.TiffFile(handle) as tiff:

@@ -110,7 +110,7 @@ def _column_pattern(sums: Array, weights: Array) -> Array:
 
 
 def gather_evidence(frames: Array) -> tuple[Evidence, Array]:
-    """From ``(frame, y, x)`` without NaN. Also gives the pattern of the columns' offsets."""
+    """Compare each pixel with its neighbours in ``(frame, y, x)`` without NaN. Also gives the columns' offsets."""
     count, height, width = frames.shape
     rows = max(_STRIP_VALUES // (count * width), 4 * _MARGIN)
     maps, columns = np.empty((len(Evidence._fields), height, width), np.float32), np.zeros((2, count, width))
@@ -129,7 +129,7 @@ def _spread_of(scores: Floats) -> Floats:
     It is, where every frame is bright: the small differences in the pixels' gains then look like offsets.
     """
     local = (ndimage.uniform_filter(np.sqrt(abs(scores)), _PATCH, mode="mirror") / _MEAN_ROOT) ** 2
-    return np.asarray(np.maximum(local, max(np.percentile(abs(scores), 90) / 1.645, 0.3)))
+    return np.asarray(np.maximum(local, max(float(np.percentile(abs(scores), 90)) / 1.645, 0.3)))
 
 
 def find_defects(evidence: Evidence) -> tuple[Array, Array]:
@@ -151,7 +151,7 @@ def find_defects(evidence: Evidence) -> tuple[Array, Array]:
 
 
 def fixed_share(frames: Array) -> float:
-    """Of the places where the frames show structure, the share where it is mostly the same in all."""
+    """How still the scene is: of the places that show structure, the share where it is the same in all frames."""
     side = min(int(np.sqrt(_STRIP_VALUES / len(frames))), *frames.shape[1:])
     top, left = ((size - side) // 2 for size in frames.shape[1:])
     around, _, variance = _neighbourhood(as_floats(frames[:, top : top + side, left : left + side]))

@@ -1,4 +1,4 @@
-"""The coordinates that describe a result's acquisition, as the writers take them."""
+"""Turning a result's coordinates of acquisition metadata into what the file writers take."""
 
 import math
 import re
@@ -22,7 +22,7 @@ def _plain(values: Array) -> Any:
 
 
 class Recorded:
-    """Each coordinate's value for each stack. One of another type or shape is the user's own, and is passed over."""
+    """The acquisition metadata of each stack. A coordinate of another type or shape is the user's, and is ignored."""
 
     def __init__(self, stacks: Stacks) -> None:
         self.columns: dict[str, Array] = {}

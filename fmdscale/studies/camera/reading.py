@@ -113,7 +113,7 @@ def _sum_blocks(frame: tuple[int, int], blocks: Sequence[tuple[int, Loader]]) ->
 
 
 def moments_of(stacks: Sequence[StackLoader], what: str) -> Moments:
-    """Each task adds up a long run of blocks, so memory follows the frame's size and not the number of frames."""
+    """Each pixel's sums over all frames. A task adds up many blocks, so memory does not grow with their number."""
     frame, anywhere = stacks[0].frame, all(stack.is_stored for stack in stacks)
     blocks = list(enumerate(load for stack in stacks for load in stack.blocks()))
     if client := current_client():
@@ -143,7 +143,7 @@ def _evenly(count: int, most: int) -> list[int]:
 def spread_frames(
     stacks: Sequence[StackLoader], most: int, window: tuple[slice, ...] = (slice(None), slice(None))
 ) -> list[Array]:
-    """Frames from as many stacks as possible, and from all over each. Blank ones and those with NaN are left out."""
+    """Sample up to ``most`` frames evenly over the stacks. Blank ones and those with NaN are left out."""
     chosen = [stacks[at] for at in _evenly(len(stacks), most)]
     tasks = [
         partial(_load_frame, stack.loader(slice(z, z + 1), slice(capture, capture + 1)), window)

@@ -26,6 +26,8 @@ _FIXED_BYTES = 256  # of a segment's own header, at least
 
 
 class Subblock(NamedTuple):
+    """An entry of a CZI file's directory: one stored tile, with its place along each dimension."""
+
     offset: int
     pixel_type: int
     compression: int
@@ -35,7 +37,7 @@ class Subblock(NamedTuple):
 
 
 class CziFile:
-    """Reads from an open file. Whatever lies past its end, or is not the segment it should be, is a ValueError."""
+    """Reads segments from an open CZI file. One that is cut short or of the wrong kind raises a ValueError."""
 
     def __init__(self, handle: IO[bytes], size: int) -> None:
         self.handle, self.size = handle, size

@@ -93,7 +93,7 @@ def _labelled_axes(array: Any) -> str | None:
 
 
 def _given_axes(file: SourceFile, array: Any, axes: str) -> str:
-    """The user's letters, which leave out the axes of length 1."""
+    """A letter for each axis, from letters that may leave out the axes of length 1."""
     if len(axes) == array.ndim:
         return axes
     if len(axes) != sum(size > 1 for size in array.shape):
@@ -103,7 +103,7 @@ def _given_axes(file: SourceFile, array: Any, axes: str) -> str:
 
 
 def _axes_by_shape(file: SourceFile, array: Any, notes: list[str]) -> str:
-    """Frames come last, unless the last axis is too short to be a frame's."""
+    """Guess unnamed axes: y and x come last, unless the last axis is too short to be a frame's."""
     shape = [size for size in array.shape if size > 1]
     if len(shape) < 3:
         return _given_axes(file, array, "YX") if len(shape) == 2 else "Q" * (array.ndim - 2) + "YX"

@@ -25,6 +25,8 @@ _RECORDED_FLOATS = 12  # in DeltaVision's extended header, for each frame
 
 
 class _Header:
+    """The first 1,024 bytes of a file, read in its own byte order."""
+
     def __init__(self, data: bytes) -> None:
         if len(data) < _HEADER_BYTES:
             raise ValueError("it is truncated")

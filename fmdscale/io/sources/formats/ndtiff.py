@@ -32,6 +32,8 @@ _MOST_RECORDS = 2000  # frames whose metadata are read on opening; each has kilo
 
 
 class _Entry(NamedTuple):
+    """One frame in ``NDTiff.index``: its labels, and where its pixels and its metadata lie."""
+
     labels: dict[str, Any]
     name: str
     offset: int
@@ -53,7 +55,7 @@ class _Entry(NamedTuple):
 
 
 def is_member(tiff: Any) -> bool:
-    """Also without its index, when its pages must not pass for a plain stack."""
+    """Whether a TIFF is NDTiff, by its header. If its index is lost, it must not pass for a plain stack."""
     return bool(tiff.is_micromanager and (tiff.micromanager_metadata or {}).get("MajorVersion", 0) >= 2)
 
 

@@ -68,7 +68,7 @@ def _scale_and_names(document: Any) -> tuple[Scale, tuple[str, ...]]:
 
 @best_effort
 def _acquisition(document: Any, axes: str, indices: Array) -> Acquisition:
-    """Each frame's record takes long to decode, so only first planes have theirs read, and only so many."""
+    """The metadata. A frame's record is slow to decode, so only those of first planes are read, up to a limit."""
     channels = document.metadata.channels
     order = np.lexsort([indices[:, axes.index(axis)] for axis in "TZ" if axis in axes] or [np.arange(len(indices))])
     firsts = [i for i in order.tolist() if "Z" not in axes or not indices[i, axes.index("Z")]]

@@ -1,4 +1,4 @@
-"""OME-TIFF: XML that deals the pages of one or more files into images.
+"""OME-TIFF, whose XML assigns the pages of one or more files to images.
 
 tifffile follows a set only on a local disk, from its master file, and fills in zeros for what is missing.
 """
@@ -25,6 +25,8 @@ _OWN_UUID = re.compile(_ROOT.pattern + r"[^>]*?\sUUID=[\"']([^\"']+)")
 
 
 class _Member(NamedTuple):
+    """The pages of one file of a set, and the names of their colour samples."""
+
     pages: list[Page]
     colours: tuple[str | None, ...]
 
@@ -64,7 +66,7 @@ class _Members:
 
 
 def is_ome(description: str) -> bool:
-    """Also if the XML is cut short, when its pages must not pass for a plain stack."""
+    """Whether a TIFF's description is OME-XML, even cut short. A damaged file must not pass for a plain stack."""
     return description.lstrip().startswith("<") and bool(_ROOT.search(description))
 
 
@@ -143,7 +145,7 @@ def _metadata_in(file: SourceFile) -> str | bytes:
 
 
 def read_set(file: SourceFile, xml: str | bytes) -> Contents:
-    """The whole set, from any of its files."""
+    """Read a whole multi-file set, starting from any of its files and that file's XML."""
     master, root = file, fromstring(xml)
     if (pointer := root.find("{*}BinaryOnly")) is not None:
         master = file.beside(pointer.attrib["MetadataFile"])
@@ -170,5 +172,5 @@ def read_set(file: SourceFile, xml: str | bytes) -> Contents:
 
 
 def read(file: SourceFile) -> Contents:
-    """From a companion file."""
+    """Read the set that a companion file describes."""
     return read_set(file, file.read())

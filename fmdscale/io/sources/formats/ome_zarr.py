@@ -46,7 +46,7 @@ def _attributes(group: Location) -> dict[str, Any]:
 
 
 def _series_paths(group: Location) -> Iterator[str]:
-    """Of a collection in bioformats2raw's layout: as listed, or else numbered from 0."""
+    """The paths of a bioformats2raw collection's images: as listed, or else numbered from 0."""
     numbered = itertools.takewhile(lambda path: _attributes(group / path), map(str, itertools.count()))
     return iter(_attributes(group / "OME").get("series") or numbered)
 
@@ -118,7 +118,7 @@ def _scale(multiscale: dict[str, Any], letters: str) -> Scale:
 
 
 def _as_recorded(setup: Setup, channels: Sequence[Channel], letters: str) -> Acquisition:
-    """From the attribute in which fmdscale keeps what OME-Zarr has no place for."""
+    """The metadata from fmdscale's own attribute, which holds what OME-Zarr has no place for."""
 
     def over(axes: str, values: Any, dtype: Any = float) -> Any:
         """An array over some of T, C and Z, as one over the image's first axes."""
@@ -147,7 +147,7 @@ def _as_recorded(setup: Setup, channels: Sequence[Channel], letters: str) -> Acq
 
 @best_effort
 def _acquisition(attributes: dict[str, Any], multiscale: dict[str, Any], letters: str) -> Acquisition:
-    """The stage position is the translation of the full resolution, and the colours are those for display."""
+    """An image's metadata. Without our own attribute, its translation is the stage position."""
     if own := attributes.get(ACQUISITION_KEY):
         return _as_recorded(Setup(**own["setup"]), [Channel(**one) for one in own["channels"]], letters)
     steps = _transformations(multiscale["datasets"][0])
@@ -174,7 +174,7 @@ def _listed_chunks(location: Location, array: Any) -> dict[str, FileInfo]:
 
 
 def _stored_chunks(location: Location, array: Any, grid: Sequence[int]) -> dict[str, FileInfo] | None:
-    """Where the storage cannot be listed, each chunk is asked for. None if they are too many for that."""
+    """The chunks that exist. Storage that cannot be listed is asked for each, unless they are too many (None)."""
 
     def stat(key: str) -> FileInfo | None:
         try:
@@ -193,7 +193,7 @@ def _stored_chunks(location: Location, array: Any, grid: Sequence[int]) -> dict[
 
 
 def _version_and_gaps(location: Location, array: Any) -> tuple[str, int]:
-    """What changes with any chunk, and how many chunks are not stored."""
+    """A version that changes with any chunk of an array, and the number of chunks that are not stored."""
     grid = [math.ceil(size / step) for size, step in zip(array.shape, array.shards or array.chunks, strict=True)]
     if (chunks := _stored_chunks(location, array, grid)) is None:
         return unknown_version(), 0

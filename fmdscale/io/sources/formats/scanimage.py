@@ -31,7 +31,7 @@ _FILE_COUNTER = re.compile(r"_[0-9]+(?=\.[^./]*$)")
 
 
 class _Settings:
-    """Each version of ScanImage has its own name for a setting."""
+    """The ``name = value`` lines of a header. Lookups take several names, since each version has its own."""
 
     def __init__(self, text: str) -> None:
         self.text = text.replace("true", "1").replace("false", "0")
@@ -74,7 +74,7 @@ def _layout(settings: _Settings) -> _Layout:
 
 
 def _scale(settings: _Settings, layout: _Layout, page: Any) -> Scale:
-    """The depths that were visited override the step, which keeps its value when they are listed by hand."""
+    """The pixel size, z step and frame interval. Listed depths override the step, which is stale if they were typed."""
     depths = list(dict.fromkeys(settings.numbers("hStackManager.zs")))
     if len(depths) == layout.planes > 1:
         step = typical_step(depths) if np.ptp(np.diff(depths)) < 1e-2 * np.ptp(depths) / layout.planes else math.nan
@@ -105,6 +105,8 @@ def _acquisition(settings: _Settings) -> Acquisition:
 
 
 class _Region(NamedTuple):
+    """One scanned region of interest: its first row in a page, its size and its pixel size."""
+
     top: int
     height: int
     width: int

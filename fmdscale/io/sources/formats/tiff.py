@@ -1,4 +1,4 @@
-"""TIFF files: which dialect one is written in, and those that tifffile lays out."""
+"""TIFF files: telling their dialects apart, and reading plain, ImageJ, LSM and other files that tifffile knows."""
 
 import itertools
 import json
@@ -32,7 +32,7 @@ _SAVED_AS_COLOURS = (
 
 
 def _check_palette(file: SourceFile, tiff: Any) -> None:
-    """A palette is taken for a way to show intensities. Shuffled greys are the intensities themselves."""
+    """Refuse a shuffled grey palette, whose indices are no intensities. Any other palette is only for display."""
     palette = tiff.pages.first.colormap
     if palette is not None and not tiff.is_imagej and (palette == palette[0]).all():
         steps = np.diff(np.trim_zeros(palette[0].astype(int), "b"))
@@ -46,7 +46,7 @@ def _is_level_of(level: Sequence[Page], full: Sequence[Page]) -> bool:
 
 
 def _plain(file: SourceFile, tiff: Any, **facts: Any) -> Contents:
-    """Without metadata, each run of like pages is a stack."""
+    """Read a TIFF without metadata: each run of pages of one size and type is a stack."""
     table = PageTable(file)
     pages = [table.page(page) for page in tiff.pages if not (page.is_reduced or page.is_mask) or len(tiff.pages) == 1]
     runs = [list(run) for _, run in itertools.groupby(pages, str)]
@@ -154,7 +154,7 @@ def _as_signed(frames: Array) -> Array:
 
 
 def _calibrated(contents: Contents, imagej: dict[str, Any]) -> Contents:
-    """ImageJ has no signed pixels. It adds 32768 to them, and notes a calibration that takes it off again."""
+    """Restore signed pixels. ImageJ has none, so it adds 32768 and notes a calibration that takes it off again."""
     if "cf" not in imagej or (calibration := [imagej.get(key) for key in ("cf", "c0", "c1")]) == [0, 0, 1]:
         return contents
     if calibration == [0, -_SIGN_BIT, 1] and all(image.dtype == np.uint16 for image in contents.images):

@@ -34,7 +34,7 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
 
 @contextmanager
 def open_tiff(file: SourceFile, **flags: Any) -> Iterator[Any]:
-    """Inside it, opening the same file again parses nothing anew."""
+    """Open a TIFF with tifffile, without its log lines. Nested calls for the same file share one parse."""
     if (innermost := _innermost.get()) and innermost[0] == file:
         yield innermost[1]
         return
@@ -56,7 +56,7 @@ def _directory_at(tiff: Any, offset: int) -> tuple[bytes, int]:
 
 
 def check_whole(tiff: Any) -> None:
-    """That the chain of pages has an end, and that the first page has lost no tag that matters."""
+    """Raise unless the chain of pages ends properly, and the first page has all the tags that its pixels need."""
     first, seen = tiff.pages.first, set()
     offset = first.offset
     with suppress(struct.error):

@@ -25,6 +25,8 @@ _ALPHA = {EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA}
 
 
 class Page(NamedTuple):
+    """Where one TIFF page's pixels lie, and their layout. Unlike tifffile's pages it can be pickled."""
+
     file: SourceFile
     keyframe: int  # the offset of a page that is encoded alike
     shaped: tuple[int, ...]  # separate samples, depth, height, width, interleaved samples
@@ -63,7 +65,7 @@ def notes_on(page: Any) -> list[str]:
 
 
 class PageTable:
-    """Turns the pages of one open file into records that outlive it."""
+    """Checks the pages of one open file, and turns them into `Page` records that outlive it."""
 
     def __init__(self, file: SourceFile) -> None:
         self.file = file
@@ -146,7 +148,7 @@ def colours_of(page: Any) -> tuple[str | None, ...]:
 
 
 def image_of(pages: Sequence[Page], axes: str, shape: tuple[int, ...], **facts: Any) -> Image:
-    """The pages, one after the other, seen as an array of this shape."""
+    """An image of this shape that consists of the pages, one after the other."""
     first = pages[0]
     for number, page in enumerate(pages, 1):
         if (page.shaped, page.dtype) != (first.shaped, first.dtype):
@@ -163,7 +165,7 @@ def image_of(pages: Sequence[Page], axes: str, shape: tuple[int, ...], **facts: 
 
 
 def stack_of(pages: Sequence[Page], axes: str, shape: tuple[int, ...], **facts: Any) -> Image:
-    """``axes`` and ``shape`` leave out those of a page."""
+    """Like `image_of`, with ``axes`` and ``shape`` given without those of a single page."""
     inside = [(axis, size) for axis, size in zip("SZYXS", pages[0].shaped, strict=True) if size > 1 or axis in "YX"]
     letters, sizes = zip(*inside, strict=True)
     return image_of(pages, axes + "".join(letters), (*shape, *sizes), **facts)

@@ -15,6 +15,8 @@ from fmdscale.kernels.types import Array
 
 
 class _Layout(NamedTuple):
+    """The bytes that a file's twins must share with it, and where their pixels then lie."""
+
     places: Array  # of the bytes that twins share
     shared: bytes
     shape: tuple[int, int]

@@ -33,6 +33,8 @@ _MOST_TAGGED_CAPTURES = 2000  # of a file, whose subblocks are read for their ti
 
 
 class _Area(NamedTuple):
+    """A rectangle in the pixel coordinates of a mosaic."""
+
     y: int
     x: int
     height: int
@@ -75,10 +77,10 @@ def _fills_a_rectangle(areas: Sequence[_Area]) -> bool:
 
 
 def _fields(scene: Field) -> list[Field]:
-    """Tiles that fill a rectangle exactly are one frame. Others stay apart, or gaps would read as zeros.
+    """Split a scene into fields of view: one if its tiles fill a rectangle exactly, and else one for each tile.
 
-    The fullest plane shows where the tiles are. Those of other planes go with the nearest, since channels may be
-    shifted against each other and a stage may follow a cell.
+    The plane with the most tiles shows where they are. Those of other planes go with the nearest, since channels may
+    be shifted against each other and a stage may follow a cell.
     """
     places = sorted(tile.area for tile in max(scene.values(), key=len))
     if all(sorted(tile.area for tile in tiles) == places for tiles in scene.values()) and _fills_a_rectangle(places):
@@ -160,7 +162,7 @@ class _Metadata:
         return x, y, z
 
     def _times(self, field: Field) -> Array:
-        """The tags of each time point's first subblock tell positions apart, which the file's time stamps do not."""
+        """Each frame's time. Subblocks' tags come first, since the file's stamps do not tell positions apart."""
         firsts = {plane[_T]: field[plane][0] for plane in sorted(field, reverse=True)}
         times = {}
         if len(firsts) <= self.captures_tagged or not len(self.stamps):
