@@ -114,6 +114,20 @@ def blinking(rng, side, frames):
     return crowd + rng.choice([0, 3]) * crowd.mean() * cells(rng, side)
 
 
+def twinkling(rng, side, frames):
+    """Undersampled spots that blink, over a still scene that is sharp and as bright as they are, or brighter."""
+    emitters = rng.poisson(between(rng, 0.005, 0.3), (frames, side, side))
+    brightness = rng.lognormal(0, rng.choice([0, 0.5]), emitters.shape)
+    spots = ndimage.gaussian_filter(emitters * brightness, rng.uniform(0.45, 0.9), axes=(1, 2))
+    scene = [cells, crowded, texture, text, grains][rng.integers(5)](rng, side)
+    return spots / spots.mean() + between(rng, 1, 30) * scene / scene.mean()
+
+
+def grains(rng, side):
+    """Detail down to single pixels."""
+    return np.exp(rng.uniform(0.2, 0.8) * field(rng, (side, side), rng.uniform(0.3, 0.8)))
+
+
 def diffusing(rng, side, frames):
     count, sigma = int(between(rng, 1e-3, 3e-2) * side**2), between(rng, 0.8, 2)
     steps = rng.normal(0, between(rng, 0.3, 4), (frames, count, 2))
@@ -167,6 +181,7 @@ SCENES = {
     "still": (still, "capture", 40),
     "drifting": (drifting, "capture", 40),
     "blinking": (blinking, "capture", 40),
+    "twinkling": (twinkling, "capture", 60),
     "diffusing": (diffusing, "capture", 30),
     "active": (active, "capture", 30),
     "unrelated": (unrelated, "capture", 20),
@@ -175,7 +190,7 @@ SCENES = {
     "photograph": (photograph, None, 20),
     "binned": (None, None, 80),
 }
-_LIGHT = {"bright-field": (100, 10_000), "dim": (0.2, 3)}  # mean photons a pixel
+_LIGHT = {"bright-field": (100, 10_000), "dim": (0.2, 3), "twinkling": (10, 10_000)}  # mean photons a pixel
 NEED_DATA = ("photograph", "binned")
 
 
