@@ -1,7 +1,7 @@
 """Seeded cases for the harm benchmark: a scene, a light level and a detector, with the truth and the true noise model.
 
 A case is named by its scene and a number, such as ``crowded-7``, and depends on nothing else. So a new scene
-changes no other case. Every fifth number is held out: choose nothing by those.
+changes no other case. A fifth of the cases, numbered from 1000, are held out: choose nothing by those.
 """
 
 import os
@@ -191,6 +191,7 @@ SCENES = {
     "binned": (None, None, 80),
 }
 _LIGHT = {"bright-field": (100, 10_000), "dim": (0.2, 3), "twinkling": (10, 10_000)}  # mean photons a pixel
+_FIRST_HELD_OUT = 1000  # raise it by 1000 once anything has been changed because of a held-out case
 NEED_DATA = ("photograph", "binned")
 
 
@@ -304,4 +305,5 @@ def make_case(name):
 def case_names(held_out=False):
     """Those that need real data are left out where FMDSCALE_DATA is not set."""
     scenes = [scene for scene in SCENES if scene not in NEED_DATA or "FMDSCALE_DATA" in os.environ]
-    return [f"{scene}-{i}" for scene in scenes for i in range(SCENES[scene][2]) if (i % 5 == 4) == held_out]
+    first = _FIRST_HELD_OUT if held_out else 0
+    return [f"{scene}-{first + i}" for scene in scenes for i in range(SCENES[scene][2]) if (i % 5 == 4) == held_out]

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage
 
+from fmdscale.kernels.denoise.holes import with_blank_lines_marked
 from fmdscale.kernels.noise_floor import finest_detail, noise_floor
 from fmdscale.kernels.types import Array, Floats, as_floats
 
@@ -33,17 +34,9 @@ class SquaredError(NamedTuple):
 
 
 def _without_blanks(raw: Array) -> Floats:
-    """NaN where nothing was measured: motion correction and dropped frames leave rows and columns of one value."""
-    pixels = as_floats(np.where(np.isfinite(raw), raw, np.nan))
-    blank = np.zeros(pixels.shape, bool)
-    for axis in (-1, -2):
-        lowest = np.fmin.reduce(pixels, axis, keepdims=True)
-        constant = lowest == np.fmax.reduce(pixels, axis, keepdims=True)
-        for value in np.unique(lowest[constant]):
-            # In the dark, a photon counter gives rows of zeros by chance.
-            chance = np.mean(pixels == value, where=~constant) if not constant.all() else 0.0
-            blank |= constant & (lowest == value) & (chance ** pixels.shape[axis] < 1e-6)
-    pixels[blank] = np.nan
+    """NaN where nothing was measured: in blank lines, and in dropped frames, which hold one value."""
+    pixels = with_blank_lines_marked(np.where(np.isfinite(raw), raw, np.nan))
+    pixels[np.fmin.reduce(pixels, (-2, -1)) == np.fmax.reduce(pixels, (-2, -1))] = np.nan
     return pixels
 
 

@@ -8,7 +8,18 @@ import xarray as xr
 from scipy import ndimage
 
 import fmdscale as fs
-from benchmarks.harm_cases import NEED_DATA, SCENES, Detector, active, cells, draw_spots, drifting, make_case, record
+from benchmarks.harm_cases import (
+    DETECTORS,
+    NEED_DATA,
+    SCENES,
+    Detector,
+    active,
+    cells,
+    draw_spots,
+    drifting,
+    make_case,
+    record,
+)
 from fmdscale.kernels.estimators.subset import by_signal, sampled_runs
 from fmdscale.ops.noise_input import model_of, noise_input
 from fmdscale.saving.calibration_file import read_calibration, write_calibration
@@ -87,6 +98,13 @@ def test_running_means_are_not_calibrated_on_differences_that_hide_their_noise()
     assert float(noise.a * truth[0, 0] + noise.b) == pytest.approx(truth[0, 1] / 4, rel=0.1)
 
 
+@pytest.mark.parametrize("starts", [(0, 16, 28, 17), (18, 41, 30, 19), (9, 32, 19, 1), (36, 6, 7, 16)])
+def test_means_that_overlap_in_any_order_are_not_calibrated_on_their_differences(starts):
+    movie, truth = filmed((57, 50, 2, 100))
+    noise = fs.estimate_noise(np.stack([movie.values[start : start + 16].mean(axis=0) for start in starts]))
+    assert float(noise.a * truth[0, 0] + noise.b) == pytest.approx(truth[0, 1] / 16, rel=0.12)
+
+
 CHANGES = {
     "gain": ([(60, 30, 1, 100), (41, 30, 8, 100)], [0, 60]),
     "offset": ([(61, 10, 2, 500), (40, 10, 2, 100)], [0, 61]),
@@ -148,7 +166,8 @@ def test_a_little_signal_in_a_large_empty_mosaic_is_found():
     photons = np.zeros((2048, 1536))
     photons[1100:1228, 900:1028] = np.tile(SCENE, (2, 2)) * 60 / SCENE.mean()
     for surround in (camera(photons), camera(photons) * (photons > 0)):
-        assert float(fs.estimate_noise(surround).a) == pytest.approx(2, rel=0.1)
+        noise = fs.estimate_noise(surround)
+        assert float(noise.a * 220 + noise.b) == pytest.approx(249, rel=0.1) and 1.5 < noise.a < 2.5
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -178,6 +197,38 @@ def test_undersampled_blinking_and_speckle_are_not_taken_for_noise(spots, still)
     counts, truth = camera(light), 2 * light + 100
     result = fs.denoise(counts, "bm3d", noise=fs.estimate_noise(counts))
     assert np.mean((result - truth) ** 2) < 1.1 * np.mean((counts - truth) ** 2)
+
+
+@pytest.mark.parametrize("frames", [3, 8])
+@pytest.mark.parametrize("follows_the_scene", [False, True])
+@pytest.mark.parametrize(("density", "sigma"), [(0.02, 0.3), (0.02, 0.6), (0.2, 0.5), (0.2, 0.8)])
+def test_fine_blinking_over_a_bright_sharp_scene_is_not_taken_for_noise(density, sigma, follows_the_scene, frames):
+    rng = np.random.default_rng(2)
+    still = rng.lognormal(0, 0.5, (64, 64))
+    emitters = rng.poisson(density * still**follows_the_scene, (frames, 64, 64))
+    light = 800 * still + ndimage.gaussian_filter(2000.0 * emitters, (0, sigma, sigma))
+    counts, truth = camera(light), 2 * light + 100
+    result = fs.denoise(counts, "bm3d", noise=fs.estimate_noise(counts))
+    assert np.mean((result - truth) ** 2) < 1.1 * np.mean((counts - truth) ** 2)
+
+
+def test_the_noise_between_sparse_blinking_spots_is_found():
+    rng = np.random.default_rng(0)
+    still = 100 * (2 + np.outer(*2 * [np.sin(np.arange(96) / 5)]))
+    noise = fs.estimate_noise(
+        camera(still + ndimage.gaussian_filter(600.0 * rng.poisson(0.03, (8, 96, 96)), (0, 0.5, 0.5)))
+    )
+    assert noise.note.item().startswith("fine spots blink") and 0.5 < (noise.a * 500 + noise.b) / 809 < 1.1
+
+
+@pytest.mark.parametrize("detector", ["EMCCD", "demosaiced", "resampled", "slow PMT"])
+@pytest.mark.parametrize("light", [1, 30])
+def test_skewed_or_correlated_noise_over_a_flickering_scene_is_not_taken_for_blinking(detector, light):
+    rng = np.random.default_rng(3)
+    photons = SCENE * light / SCENE.mean() * rng.uniform(0.9, 1.1, (8, 1, 1))
+    counts, _, true = record(rng, photons, DETECTORS[detector](rng))
+    found, true = (float(n.a * counts.mean() + n.b) for n in (fs.estimate_noise(counts), true))
+    assert found == pytest.approx(true, rel=0.15)
 
 
 @pytest.mark.parametrize("photons", [0.05, 0.3, 1])

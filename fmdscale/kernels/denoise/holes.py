@@ -12,7 +12,7 @@ from fmdscale.kernels.types import Array, Floats, as_floats
 
 # Noise goes this many photons under the transform's floor less than once in a million pixels.
 _IMPOSSIBLE_PHOTONS = 6
-_WELL_LIT = 24  # pixels of other values in one line; a line as bright has none once in 10^10
+_WELL_LIT = 24  # lit pixels in a line: by chance, an equally bright line has none only once in 10^10
 
 LEAST_FINITE = np.finfo(np.float32).min
 
@@ -88,7 +88,10 @@ def _constant_rows(frame: Floats) -> Floats:
 
 
 def _blank_runs(lit: Array) -> Array:
-    """Runs of lines that hold only the fill, beside a line that is too well lit for that to be chance."""
+    """Which lines hold only the fill value, given how many other pixels each has.
+
+    A photon counter in the dark gives lines of zeros by chance. So a run of them counts only beside a well-lit line.
+    """
     blank = np.zeros(len(lit), bool)
     if not lit.all():
         edges = np.flatnonzero(np.diff(lit == 0, prepend=False, append=False))
@@ -97,21 +100,33 @@ def _blank_runs(lit: Array) -> Array:
     return blank
 
 
-def blank_lines(frame: Floats) -> tuple[Array, Array]:
-    """Which rows, and which columns, were filled in: with zeros, or with the commonest value of constant lines."""
-    rows, columns = np.zeros(len(frame), bool), np.zeros(frame.shape[1], bool)
-    if len(constants := np.concatenate([_constant_rows(frame), _constant_rows(frame.T)])):
-        values, counts = np.unique(constants, return_counts=True)
-        for fill in {np.float32(0), values[counts.argmax()]}:
-            in_rows, in_columns = map(_blank_runs, _lit_per_line(frame, fill))
-            rows, columns = rows | in_rows, columns | in_columns
-    return rows, columns
+def _blank_lines(frame: Floats, constants: Floats) -> Array:
+    """A mask of the rows and columns that hold only zeros, or only the commonest of the ``constants``."""
+    blank = np.zeros(frame.shape, bool)
+    values, counts = np.unique(constants, return_counts=True)
+    for fill in {np.float32(0), values[counts.argmax()]}:
+        rows, columns = map(_blank_runs, _lit_per_line(frame, fill))
+        blank[rows] = blank[:, columns] = True
+    return blank
+
+
+def with_blank_lines_marked(frames: Array) -> Floats:
+    """``(..., y, x)`` frames as floats, with NaN in the rows and columns that motion correction filled with one value.
+
+    The input is never changed, and is copied only if it has such lines or is of another type.
+    """
+    marked = pixels = as_floats(frames)
+    for at in np.ndindex(pixels.shape[:-2]):
+        constants = np.concatenate([_constant_rows(pixels[at]), _constant_rows(pixels[at].T)])
+        if len(constants) and (blank := _blank_lines(pixels[at], constants)).any():
+            marked = pixels.copy() if marked is pixels else marked
+            marked[at][blank] = np.nan
+    return marked
 
 
 def with_holes_marked(frame: Array, noise: NoiseModel) -> tuple[Floats, bool]:
     """The frame as floats with NaN in its holes, and whether it has any. The input is never changed."""
-    pixels, least = as_floats(frame), least_possible(noise)
-    rows, columns = blank_lines(pixels)
-    if not (has_holes(pixels, least) or rows.any() or columns.any()):
+    pixels, least = with_blank_lines_marked(frame), least_possible(noise)
+    if not has_holes(pixels, least):
         return pixels, False
-    return np.where(find_holes(pixels, least) | rows[:, None] | columns, np.float32(np.nan), pixels), True
+    return np.where(find_holes(pixels, least), np.float32(np.nan), pixels), True

@@ -7,15 +7,25 @@ from dataclasses import replace
 import numpy as np
 
 from fmdscale.kernels.clipping import clipping_limits
-from fmdscale.kernels.denoise.holes import LEAST_FINITE, blank_lines, fill_holes, has_holes
-from fmdscale.kernels.estimators.ceilings import unless_crowded, unless_differences_are_lower
+from fmdscale.kernels.denoise.holes import LEAST_FINITE, fill_holes, has_holes, with_blank_lines_marked
+from fmdscale.kernels.estimators.blinking import noise_between_spots, sample_changes, takes_blinking_for_noise
+from fmdscale.kernels.estimators.ceilings import noise_under_crowd, unless_differences_are_lower
 from fmdscale.kernels.estimators.curves import fitted_variance
 from fmdscale.kernels.estimators.dct import grid_of
 from fmdscale.kernels.estimators.evidence import Evidence
 from fmdscale.kernels.estimators.field import field_of
+from fmdscale.kernels.estimators.fitting import line_of
 from fmdscale.kernels.estimators.foi import measure_foi
 from fmdscale.kernels.estimators.single import FEWEST_BLOCKS, measure_field, observe
-from fmdscale.kernels.estimators.stack import MOVING, SHARED, measure_still, motion, persistence, unexplained
+from fmdscale.kernels.estimators.stack import (
+    MOVING,
+    SHARED,
+    measure_still,
+    motion,
+    persistence,
+    shared_noise,
+    unexplained,
+)
 from fmdscale.kernels.filters import box_mean
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array, Floats, as_floats
@@ -49,21 +59,18 @@ def _is_drawn(frame: Floats) -> bool:
     return all(np.count_nonzero(flat & side) > 0.8 * np.count_nonzero(side) for side in sides)
 
 
-def _is_wide(blank: Array) -> bool:
-    """Whether some blank lines span a whole block. `split_blocks` then finds them, and their rim, by their fill."""
-    return bool(np.convolve(blank, np.ones(2 * BLOCK)).max() == 2 * BLOCK)
-
-
 def _with_specks_filled(frame: Floats) -> tuple[Floats, float]:
-    """Scattered NaN pixels and blank lines would spoil every block. Also gives their share, which then has no noise."""
-    rows, columns = blank_lines(frame)
-    if (rows.any() or columns.any()) and not (_is_wide(rows) or _is_wide(columns)):
-        frame = np.where(rows[:, None] | columns, np.float32(np.nan), frame)
+    """The frame with its small holes filled, and their share of the pixels. Wide holes become NaN.
+
+    Scattered NaN pixels and thin blank lines would otherwise rule out nearly every block.
+    """
+    frame = with_blank_lines_marked(frame)
     if not has_holes(frame, LEAST_FINITE):
         return frame, 0.0
-    holes, filled = ~np.isfinite(frame), frame.copy()
-    fill_holes(frame, LEAST_FINITE, filled, 0, 0, np.nan)
+    holes = ~np.isfinite(frame)
     wide = box_mean(holes, 5) > 0.5
+    filled = np.where(holes & wide, np.float32(0), frame)  # so that no time is spent on filling them
+    fill_holes(frame, LEAST_FINITE, filled, 0, 0, np.nan)
     filled[holes & wide] = np.nan
     return filled, float(holes[~wide].mean()) if not wide.all() else 0.0
 
@@ -84,10 +91,20 @@ def measure_runs(runs: Sequence[Sequence[Array]], estimator: str, ends: Sequence
     filled = [[_with_specks_filled(frame) for frame in run] for run in distinct]
     distinct = [[frame for frame, _ in run] for run in filled]
     evidence = _measure(distinct, estimator, [_with_specks_filled(frame)[0] for frame in distinct_frames(ends)])
-    if estimator in ("auto", "single"):
-        evidence = unless_crowded(evidence, distinct)
     measured = 1 - np.mean([share for run in filled for _, share in run])
     return replace(evidence, curve=evidence.curve / [1, measured, 1])
+
+
+def _without_spots(evidence: Evidence, runs: list[list[Floats]], is_of_differences: bool = False) -> Evidence:
+    """The evidence or, where it takes fine spots for noise, the noise between those spots."""
+    if not len(evidence.curve):
+        return evidence
+    changes, under_crowd = sample_changes(runs), noise_under_crowd(evidence, runs)
+    if not changes or not (under_crowd or takes_blinking_for_noise(evidence, changes, is_of_differences)):
+        return under_crowd or evidence
+    between = replace(noise_between_spots(changes), motion=evidence.motion)
+    level = float(changes.still_level.mean())
+    return min(between, under_crowd or between, key=lambda found: line_of(found).variance(level))
 
 
 def _some_frames(runs: list[list[Floats]]) -> list[Floats]:
@@ -112,6 +129,8 @@ def _measure_series(runs: list[list[Floats]], ends: list[Floats]) -> Evidence:
     field = field_of(runs, limits)
     if field and (shared := persistence(field)) > SHARED:
         return Evidence(motion=shared - 1, note=MOVED)
+    if shared := shared_noise(max(runs, key=len)):
+        return Evidence(motion=shared, note=MOVED)
     if not field or not (seen := observe(field, runs)):
         return Evidence(note="no noise to measure")
     evidence = measure_field(field, seen)
@@ -132,15 +151,17 @@ def _measure(runs: list[list[Floats]], estimator: str, ends: list[Floats]) -> Ev
         return measure_foi(_some_frames(runs))
     repeated = [run for run in runs if len(run) > 1]
     if estimator == "single" or (estimator == "auto" and not repeated):
-        return _measure_frames(_some_frames(runs))
+        return _without_spots(_measure_frames(_some_frames(runs)), runs)
     if not repeated:
         return Evidence(note="fewer than two distinct captures")
     series = _measure_series(repeated, ends)
     if estimator == "stack":
         return series if series.estimator == "stack" else Evidence(motion=series.motion, note=series.note)
     if len(series.curve):
-        return series
-    single = _measure_frames(_some_frames(runs))
+        return _without_spots(series, runs, is_of_differences=True)
+    # Frames that share their noise add nothing to the first of their run.
+    single = _measure_frames(_some_frames([run[:1] for run in runs] if series.motion > MOVING else runs))
     if len(single.curve) and sum(len(run) // 2 * math.prod(grid_of(run[0])) for run in repeated) < FEWEST_BLOCKS:
         return unless_differences_are_lower(single, repeated)
-    return replace(single, motion=series.motion, note=MOVED if series.motion > MOVING else single.note)
+    note = MOVED if series.motion > MOVING else single.note
+    return _without_spots(replace(single, motion=series.motion, note=note), runs)

@@ -6,18 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fmdscale.kernels.estimators.dct import block_spectra
-from fmdscale.kernels.estimators.evidence import Evidence, level_curve
-from fmdscale.kernels.estimators.fitting import fit_line
-from fmdscale.kernels.estimators.subset import RUN
-from fmdscale.kernels.filters import box_mean
-from fmdscale.kernels.transforms import BLOCK
+from fmdscale.kernels.estimators.evidence import Evidence, gentle_curve, level_curve
+from fmdscale.kernels.estimators.fitting import line_of
 from fmdscale.kernels.types import Array, Floats
 
 CROWDED = "the scene is too crowded to tell from noise: calibrated on the darkest pixels"
 
 _TAIL, _TAIL_WIDTH = (0.002, 0.02), 0.824  # two quantiles, and their distance in a normal distribution
 _SAMPLE = 2**13  # pixels of a run
-_FLOOR_SAMPLES = _SAMPLE * _TAIL[1]
 _FEWEST_PIXELS = 1024
 _ONE_SIDED = 5  # the pixels' variance over that of their lower tail
 _SPARSE = 0.2  # deviations from the darkest pixels to the mean; under it, events are too rare to be a crowd
@@ -25,8 +21,6 @@ _DARK = 0.35  # deviations from them to the median; under it, most pixels caught
 _FEATURELESS = 2.5  # the variance of blocks' levels, over what noise alone gives
 _MOST_DETECTOR_SKEW = 1.7  # skewness times that distance: 1 for counted photons, 1.5 for an EMCCD and 2 for speckle
 _BLURRED = 0.06  # the correlation of neighbours
-_SKEWED = 0.7
-_STILL_PIXELS = 2**14  # of a frame
 _TAKEN = 0.1  # of the crowd's variance; a lower figure for the noise has not mistaken it
 _MOST_RUNS = 4
 _AGREED = 1.3
@@ -38,11 +32,6 @@ class _Floor(NamedTuple):
     level: float
     variance: float
     crowd: float  # the variance of all the pixels
-
-
-def _variance_at(evidence: Evidence, level: float) -> float:
-    line = fit_line(evidence.curve, evidence.level_error, evidence.darkest)
-    return line.a * level + line.b
 
 
 def _sample(frames: Sequence[Floats]) -> Array:
@@ -88,32 +77,7 @@ def _crowd_floor(run: Sequence[Floats], is_white: bool = False) -> _Floor | None
     return _Floor(low, floor, deviation**2) if is_blurred or is_speckle else None
 
 
-def _floor_over_still_scene(run: Sequence[Floats]) -> _Floor | None:
-    """The same for a crowd on top of a scene. Its darkest values follow that scene, where a dim detector's do not."""
-    if len(run) < RUN:
-        return None
-    height = max(_STILL_PIXELS // run[0].shape[1], 2 * BLOCK)
-    frames = np.array([frame[max(len(frame) - height, 0) // 2 :][:height] for frame in run])
-    changes = _sample([frames[0] - frames[1:].mean(axis=0)])
-    if len(changes) < _FEWEST_PIXELS or np.mean((changes - changes.mean()) ** 3) < _SKEWED * changes.std() ** 3:
-        return None
-    # Each frame's background comes from the others, so that its own lower tail is left whole.
-    lowest = [np.delete(frames, at, axis=0).min(axis=0) for at in range(len(frames))]
-    under = np.array([box_mean(_least_nearby(image), 3) for image in lowest])
-    above = list(frames - under)
-    if not (floor := _crowd_floor(above)) or _relief(list(frames)) < _FEATURELESS * _relief(above):
-        return None
-    # The background's own error is about as large as the noise.
-    return _Floor(floor.level + float(np.nanmean(under)), floor.variance / 2, floor.crowd)
-
-
-def _least_nearby(image: Array) -> Array:
-    """Of each pixel and the three below and to the right of it."""
-    padded = np.pad(image, (0, 1), mode="edge")
-    return np.asarray(np.min([padded[:-1, :-1], padded[1:, :-1], padded[:-1, 1:], padded[1:, 1:]], axis=0))
-
-
-def unless_crowded(evidence: Evidence, runs: Sequence[Sequence[Floats]]) -> Evidence:
+def noise_under_crowd(evidence: Evidence, runs: Sequence[Sequence[Floats]]) -> Evidence | None:
     """The evidence or, where it takes a crowd of fine spots for noise, the variance of the darkest pixels.
 
     Such spots are new in each frame and reach the finest scale, as noise does. But they only add light, so the darkest
@@ -121,16 +85,13 @@ def unless_crowded(evidence: Evidence, runs: Sequence[Sequence[Floats]]) -> Evid
     one would leave no scene above the darkest values, and the noise is correlated or more skewed than any detector's.
     """
     runs, is_white = runs[:: -(-len(runs) // _MOST_RUNS)], bool((evidence.spectrum == 1).all())
-    floors = [floor for run in runs if (floor := _crowd_floor(run, is_white) or _floor_over_still_scene(run))]
-    if 2 * len(floors) < len(runs) or not len(evidence.curve):
-        return evidence
+    floors = [floor for run in runs if (floor := _crowd_floor(run, is_white))]
+    if 2 * len(floors) < len(runs):
+        return None
     level, variance, crowd = np.median(floors, axis=0)
     if np.average(evidence.curve[:, 1], weights=evidence.curve[:, 2]) < max(_ONE_SIDED * variance, _TAKEN * crowd):
-        return evidence
-    # The slope is unknown. This gentle one is that of shot noise with no offset, from at least 100 photons.
-    doubled = level + max(level, 10 * np.sqrt(variance))
-    curve = np.array([[level, variance, _FLOOR_SAMPLES], [doubled, 2 * variance, _FLOOR_SAMPLES]])
-    return Evidence("single", curve, motion=evidence.motion, note=CROWDED)
+        return None
+    return Evidence("single", gentle_curve(level, variance), motion=evidence.motion, note=CROWDED)
 
 
 def unless_differences_are_lower(evidence: Evidence, runs: Sequence[Sequence[Floats]]) -> Evidence:
@@ -146,4 +107,5 @@ def unless_differences_are_lower(evidence: Evidence, runs: Sequence[Sequence[Flo
     # Noise alone scatters these levels by most of a deviation.
     differences = Evidence("stack", curve, float(np.sqrt(energies.mean())) / 3)
     level = float(levels.mean())
-    return differences if _variance_at(differences, level) < _AGREED * _variance_at(evidence, level) else evidence
+    in_time, in_space = (line_of(found).variance(level) for found in (differences, evidence))
+    return differences if in_time < _AGREED * in_space else evidence

@@ -5,7 +5,7 @@ More or less light moves a frame along the line of variance against level. Anoth
 
 import numpy as np
 
-from fmdscale.kernels.denoise.holes import blank_lines
+from fmdscale.kernels.denoise.holes import with_blank_lines_marked
 from fmdscale.kernels.estimators.dct import RING, block_spectra
 from fmdscale.kernels.estimators.subset import sampled_rows
 from fmdscale.kernels.jit import kernel
@@ -53,15 +53,6 @@ def _summarise(spectra: Floats, fine: Array, summaries: Array) -> None:
                 summaries[frame, point, 2] = len(members) * len(fine) * 2 / np.pi
 
 
-def _without_blank_lines(frames: Array) -> Floats:
-    """The frames with NaN in the lines of zeros that motion correction leaves, whose edges would pass for noise."""
-    marked = np.array(frames, np.float32)
-    for at in np.flatnonzero(~(np.all(frames.any(axis=1), axis=1) & np.all(frames.any(axis=2), axis=1))):
-        rows, columns = blank_lines(marked[at])
-        marked[at, rows], marked[at, :, columns] = np.nan, np.nan
-    return marked
-
-
 def summarise(frames: Array) -> Array:
     """A coarse curve at the finest scale for each of ``(..., y, x)`` frames, as ``(..., POINTS, 3)``.
 
@@ -75,7 +66,7 @@ def summarise(frames: Array) -> Array:
     for start in range(0, len(frames), _FRAMES_AT_ONCE):
         some = slice(start, start + _FRAMES_AT_ONCE)
         if min(frames.shape[1:]) >= BLOCK:
-            bands = _without_blank_lines(frames[some, rows[: len(rows) // BLOCK * BLOCK]])
+            bands = with_blank_lines_marked(frames[some, rows[: len(rows) // BLOCK * BLOCK]])
             _summarise(block_spectra(bands.reshape(-1, frames.shape[2])), _FINE, summaries[some])
     for empty in np.flatnonzero(~summaries.any(axis=(1, 2))) if frames.dtype.kind == "f" else ():
         summaries[empty] = np.nan if np.isnan(frames[empty]).all() else 0

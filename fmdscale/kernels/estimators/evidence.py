@@ -11,6 +11,7 @@ from fmdscale.kernels.types import Array
 _LEVELS = 32
 _FEWEST_SAMPLES = 60
 _MOST_CLIPPED = 0.12
+_GUESSED_SAMPLES = 160  # the weight of a guessed point: enough for a slope, and little in a pool
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ class Evidence:
     fitted: NoiseModel | None = None  # in place of a curve, from an estimator that gives the model itself
     darkest: float = np.inf  # a tenth of the pixels are under it; infinite if unknown
     pieces: str = ""  # as `Pieces.as_text` gives them; the curve is then the main piece's
+
+
+def gentle_curve(level: float, variance: float) -> Array:
+    """A curve through one point, where the slope is unknown: shot noise with no offset, from at least 100 photons."""
+    doubled = level + max(level, 10 * np.sqrt(variance))
+    return np.array([[level, variance, _GUESSED_SAMPLES], [doubled, 2 * variance, _GUESSED_SAMPLES]])
 
 
 def _unclip(level: float, variance: float, clipped: float, side: int) -> tuple[float, float]:

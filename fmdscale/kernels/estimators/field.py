@@ -38,7 +38,7 @@ def ring_mean(rings: Array, first: int, last: int) -> Array:
     return np.asarray(rings[first : last + 1].sum(axis=0) / RING_SIZES[first : last + 1].sum())
 
 
-def _brightness(means: Array) -> Array:
+def brightness(means: Array) -> Array:
     """Each frame's signal over the first's, from ``(frame, block)`` means. Bleaching scales it, but not the offset."""
     if means.shape[1] < _FEWEST_BLOCKS:
         return np.ones(len(means))
@@ -47,11 +47,11 @@ def _brightness(means: Array) -> Array:
     return np.asarray(spreads / spreads[0] if related else np.ones(len(means)))
 
 
-def _time_bands(brightness: Array) -> Array:
+def _time_bands(signals: Array) -> Array:
     """Orthonormal rows, of which all but the first cancel a still scene of this brightness in each frame."""
     bands: list[Array] = []
-    for power in range(len(brightness)):
-        band = brightness * np.linspace(-1, 1, len(brightness)) ** power
+    for power in range(len(signals)):
+        band = signals * np.linspace(-1, 1, len(signals)) ** power
         for earlier in bands:
             band = band - (band * earlier).sum() * earlier
         bands.append(band / np.sqrt((band**2).sum()))
@@ -64,7 +64,7 @@ def _fields_of(run: Sequence[Blocks], grid: tuple[int, int]) -> list[BlockSpectr
     if not varies.any():
         return []
     levels = np.stack([blocks.levels for blocks in run])
-    weights = _time_bands(_brightness(levels[:, usable]))
+    weights = _time_bands(brightness(levels[:, usable]))
     neighbours = around(usable.reshape(grid).astype(np.float64)).ravel()
 
     def near(values: Array) -> Array:

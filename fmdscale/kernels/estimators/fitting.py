@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,12 +22,15 @@ _MOST_POINTS = 4096
 NO_SLOPE = "too little contrast for a slope: constant variance"
 
 
+_Levels = TypeVar("_Levels", float, Array)
+
+
 class Line(NamedTuple):
     a: float
     b: float
     has_slope: bool
 
-    def variance(self, levels: Array) -> Array:
+    def variance(self, levels: _Levels) -> _Levels:
         return self.a * levels + self.b
 
 
@@ -99,6 +102,11 @@ def fit_line(curve: Array, level_error: float = 0.0, darkest: float = np.inf) ->
         slope = min(slope, float(steepest_slope(centre - darkest, mean)))
         return Line(slope, mean - slope * centre, True)
     return Line(0.0, float(np.average(variance, weights=samples * agreement)), False)
+
+
+def line_of(evidence: Evidence) -> Line:
+    """The line through one stack's curve, which must not be empty."""
+    return fit_line(evidence.curve, evidence.level_error, evidence.darkest)
 
 
 def fit_noise(evidence: Sequence[Evidence], offset: float | None = None) -> Calibration:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fmdscale.kernels.estimators.blind import measure_runs
+from fmdscale.kernels.estimators.blinking import BLINKING
 from fmdscale.kernels.estimators.changes import UNKNOWN, group_frames, summarise, typical
 from fmdscale.kernels.estimators.evidence import Evidence
-from fmdscale.kernels.estimators.fitting import Line, fit_line
+from fmdscale.kernels.estimators.fitting import Line, line_of
 from fmdscale.kernels.estimators.pieces import Parameters, Pieces
 from fmdscale.kernels.estimators.skimming import as_skimmed
 from fmdscale.kernels.estimators.stack import MOVING
@@ -92,10 +93,6 @@ def _curve_of(points: Array) -> Array:
     return np.asarray(points[points[:, 2] > 0])
 
 
-def _line(evidence: Evidence) -> Line:
-    return fit_line(evidence.curve, evidence.level_error, evidence.darkest)
-
-
 def _from_summaries(points: Array, scale: float) -> Evidence:
     """For frames that no run reaches. ``scale`` is the whole variance over that of the finest scale."""
     curve = _curve_of(points) * [1, scale, 1]
@@ -122,10 +119,10 @@ def _groups(points: Array, is_sampled: Array) -> Array:
 
 def _other_models(main: int, lines: Mapping[int, Line], points: Mapping[int, Array]) -> dict[int, Parameters]:
     """For the groups that the main one's line does not serve. ``lines`` lacks those that no run reaches."""
-    scale = float(np.median(_ratios(lines[main], _line(_from_summaries(points[main], 1)), points[main])))
+    scale = float(np.median(_ratios(lines[main], line_of(_from_summaries(points[main], 1)), points[main])))
     models = {}
     for group in set(points) - {main}:
-        line = lines.get(group) or _line(_from_summaries(points[group], scale))
+        line = lines.get(group) or line_of(_from_summaries(points[group], scale))
         ratios = _ratios(line, lines[main], points[group])
         # More variance in a few frames may be a burst of the scene, so it needs better evidence than less does.
         is_sure = group in lines or len(points[group]) >= _FEWEST_UNSAMPLED
@@ -147,7 +144,10 @@ def _calibrate(points: Array, runs: Sequence[Run], estimator: str) -> tuple[Evid
         return _measure_group(is_known if is_known.any() else ~is_known, variances, runs, estimator), []
     members = {group: is_known & (groups == group) for group in np.unique(groups).tolist()}
     found = {group: _measure_group(is_member, variances, runs, estimator) for group, is_member in members.items()}
-    lines = {group: _line(evidence) for group, evidence in found.items() if len(evidence.curve)}
+    if blinking := [evidence for evidence in found.values() if evidence.note == BLINKING]:
+        # The summaries measured the spots too, so the frames may differ in those alone.
+        return min(blinking, key=lambda evidence: evidence.curve[:, 1].mean()), []
+    lines = {group: line_of(evidence) for group, evidence in found.items() if len(evidence.curve)}
     main = max(lines or found, key=lambda group: (group in lines and lines[group].has_slope, members[group].sum()))
     models = _other_models(main, lines, {group: points[members[group]] for group in found}) if lines else {}
     return found[main], [models.get(group) for group in groups.tolist()]

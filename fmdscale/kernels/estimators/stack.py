@@ -1,19 +1,24 @@
 """Noise from repeated captures of a still scene, whose differences are all noise, and the tests of that."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fmdscale.kernels.estimators.correlation import is_short_range
 from fmdscale.kernels.estimators.curves import curve_of, fitted_variance, level_error
-from fmdscale.kernels.estimators.dct import RING, ring_sums
+from fmdscale.kernels.estimators.dct import RING, block_spectra, ring_sums
 from fmdscale.kernels.estimators.evidence import Evidence, level_curve
-from fmdscale.kernels.estimators.field import BlockSpectra, ring_mean
+from fmdscale.kernels.estimators.field import BlockSpectra, brightness, ring_mean
+from fmdscale.kernels.estimators.subset import RUN, sampled_rows
 from fmdscale.kernels.transforms import BLOCK
-from fmdscale.kernels.types import Array
+from fmdscale.kernels.types import Array, Floats
 
 # Over this, captures differ by so much more than their noise that the scene is not still.
 MOVING = 0.1
 SHARED = 1.5  # over this `persistence`, differences hide noise
 
+_SHARING_PIXELS = 2**14
+_MOTION_SCALES = 1.5  # unequal sums at coarse over fine scales: 1 for shared noise, or a little more if it is rounded
 _QUIET_SHARE = 0.3
 _FEWEST_BLOCKS = 16
 _FEWEST_PHOTONS = 0.5  # a pixel
@@ -37,6 +42,34 @@ def persistence(field: BlockSpectra) -> float:
     fast, slow = (ring_mean(rings, 7, 14) for rings in (field.rings, field.slow))
     quiet = _quietest(ring_mean(field.still, 1, 3) / np.maximum(ring_mean(field.still, 4, 14), 1e-30))
     return float(np.median(slow[quiet] / np.maximum(fast[quiet], 1e-30)))
+
+
+def shared_noise(run: Sequence[Floats]) -> float:
+    """How unequally four frames of a still scene share their noise, as overlapping means do. 0 if not clearly at all.
+
+    Four frames form two pairs in three ways. With independent noise, the two pairs' squared differences add up to
+    the same in each way, however noisy each frame is. Motion also makes the sums unequal, but far more at coarse
+    scales in busy blocks than at fine scales in quiet ones.
+    """
+    if len(run) < RUN:
+        return 0.0
+    rows = sampled_rows(len(run[0]), run[0].shape[1], _SHARING_PIXELS, BLOCK)
+    spectra = np.array([block_spectra(frame[rows]) for frame in run])
+    spectra = spectra[:, np.isfinite(spectra[..., 0]).all(axis=0)]
+    spectra /= brightness(spectra[..., 0].astype(np.float64))[:, None, None]
+    a, b, c, d = spectra
+    sums = np.array([ring_sums((a - x) ** 2 + (y - z) ** 2) for x, y, z in ((b, c, d), (c, b, d), (d, b, c))])
+    coarse, fine = sums[:, 1:4].sum(axis=1), sums[:, 4:].sum(axis=1)
+    varies = np.flatnonzero(coarse.all(axis=0) & fine.all(axis=0))
+    if len(varies) < 2 * _FEWEST_BLOCKS:
+        return 0.0
+    still = ring_sums((a + b + c + d)[varies] ** 2)
+    quiet, busy = np.array_split(varies[np.argsort(ring_mean(still, 1, 3) / (ring_mean(still, 4, 14) + 1e-30))], 2)
+    coarse, fine = coarse[:, busy] / coarse[:, busy].mean(axis=0), fine[:, quiet] / fine[:, quiet].mean(axis=0)
+    high, low = fine.mean(axis=1).argmax(), fine.mean(axis=1).argmin()
+    coarse, fine = coarse[high] - coarse[low], fine[high] - fine[low]
+    is_clear = fine.mean() > MOVING + 2 * fine.std() / np.sqrt(len(quiet))
+    return float(fine.mean()) if is_clear and coarse.mean() < _MOTION_SCALES * fine.mean() else 0.0
 
 
 def motion(near: BlockSpectra, far: BlockSpectra | None, variance: Array, gain: float) -> float:

@@ -47,10 +47,15 @@ def spectrum_of(correlation: Array) -> Array:
     return np.outer(along_axis, along_axis)
 
 
+def axis_correlations(spectrum: Array) -> Array:
+    """The correlation of adjacent pixels along y and along x, as ``(2, ...)``, from ``(..., 8, 8)`` spectra."""
+    covariance = np.stack([spectrum.mean(axis=-1), spectrum.mean(axis=-2)]) @ _TO_LAGS
+    return np.asarray(covariance[..., 1] / covariance[..., 0])
+
+
 def neighbour_correlation(spectrum: Array) -> Array:
     """The correlation of adjacent pixels, averaged over both axes, from ``(..., 8, 8)`` spectra."""
-    covariance = (spectrum.mean(axis=-1) + spectrum.mean(axis=-2)) @ _TO_LAGS
-    return np.asarray(np.round(covariance[..., 1] / covariance[..., 0], 12) + 0.0)
+    return np.asarray(np.round(axis_correlations(spectrum).mean(axis=0), 12) + 0.0)
 
 
 def filtered_variance(spectrum: Array, taps: Array) -> float:
