@@ -100,9 +100,9 @@ def test_running_means_are_not_calibrated_on_differences_that_hide_their_noise()
 
 @pytest.mark.parametrize("starts", [(0, 16, 28, 17), (18, 41, 30, 19), (9, 32, 19, 1), (36, 6, 7, 16)])
 def test_means_that_overlap_in_any_order_are_not_calibrated_on_their_differences(starts):
-    movie, truth = filmed((57, 50, 2, 100))
-    noise = fs.estimate_noise(np.stack([movie.values[start : start + 16].mean(axis=0) for start in starts]))
-    assert float(noise.a * truth[0, 0] + noise.b) == pytest.approx(truth[0, 1] / 16, rel=0.12)
+    captures = camera(np.tile(SCENE * 50 / SCENE.mean(), (57, 2, 2)))
+    noise = fs.estimate_noise(np.stack([captures[start : start + 16].mean(axis=0) for start in starts]))
+    assert float(noise.a * 200 + noise.b) == pytest.approx(209 / 16, rel=0.12)
 
 
 CHANGES = {
@@ -208,7 +208,7 @@ def test_fine_blinking_over_a_bright_sharp_scene_is_not_taken_for_noise(density,
     emitters = rng.poisson(density * still**follows_the_scene, (frames, 64, 64))
     light = 800 * still + ndimage.gaussian_filter(2000.0 * emitters, (0, sigma, sigma))
     counts, truth = camera(light), 2 * light + 100
-    result = fs.denoise(counts, "bm3d", noise=fs.estimate_noise(counts))
+    result = fs.denoise(counts, "bm3d")
     assert np.mean((result - truth) ** 2) < 1.1 * np.mean((counts - truth) ** 2)
 
 
@@ -222,13 +222,13 @@ def test_the_noise_between_sparse_blinking_spots_is_found():
 
 
 @pytest.mark.parametrize("detector", ["EMCCD", "demosaiced", "resampled", "slow PMT"])
-@pytest.mark.parametrize("light", [1, 30])
+@pytest.mark.parametrize("light", [0.05, 1, 30])
 def test_skewed_or_correlated_noise_over_a_flickering_scene_is_not_taken_for_blinking(detector, light):
     rng = np.random.default_rng(3)
     photons = SCENE * light / SCENE.mean() * rng.uniform(0.9, 1.1, (8, 1, 1))
     counts, _, true = record(rng, photons, DETECTORS[detector](rng))
     found, true = (float(n.a * counts.mean() + n.b) for n in (fs.estimate_noise(counts), true))
-    assert found == pytest.approx(true, rel=0.15)
+    assert found == pytest.approx(true, rel=0.3 if light < 1 else 0.15)
 
 
 @pytest.mark.parametrize("photons", [0.05, 0.3, 1])

@@ -159,8 +159,7 @@ def _measure(runs: list[list[Floats]], estimator: str, ends: list[Floats]) -> Ev
         return series if series.estimator == "stack" else Evidence(motion=series.motion, note=series.note)
     if len(series.curve):
         return _without_spots(series, runs, is_of_differences=True)
-    # Frames that share their noise add nothing to the first of their run.
-    single = _measure_frames(_some_frames([run[:1] for run in runs] if series.motion > MOVING else runs))
+    single = _measure_frames(_some_frames(runs))
     if len(single.curve) and sum(len(run) // 2 * math.prod(grid_of(run[0])) for run in repeated) < FEWEST_BLOCKS:
         return unless_differences_are_lower(single, repeated)
     note = MOVED if series.motion > MOVING else single.note

@@ -29,7 +29,7 @@ _OUTLIER = 4  # standard deviations: cosmic rays and bright spots, which no esti
 _SURE = 3  # standard errors
 # The most that a detector's two gains differ: by 3/2 in an EMCCD, times 4/3 if its noise is then blurred.
 _GAINS_APART = 2
-_TOO_STEEP = 1.5  # the model's slope over the still scene's
+_TOO_HIGH = 1.5  # the model's variance over that of the changes, in all pixels or in the bright ones
 _ONE_SIDED = 0.2  # the third cumulant's terms: their sum over the sum of their sizes. Simulated drift gives less
 _BLURRED = 0.06  # the correlation of neighbours, for spots of 0.4 pixels in sigma
 _QUIETEST, _QUIET = 0.02, 0.2  # shares of the patches
@@ -103,8 +103,9 @@ def takes_blinking_for_noise(evidence: Evidence, changes: Changes, is_of_differe
     energy, level, other = changes[:3]
     usual = max(line.variance(level.mean()), 1e-30)
     # One limit serves all levels, since one that rose with the level would give the variance a slope.
+    # It is at least four photons, which are rare in a dim movie but are its noise.
     brightest = line.variance(np.quantile(changes.still_level[::7], 0.99))
-    limit = _OUTLIER**2 * max(brightest, usual, np.median(energy[::7]) / _noise_quantile(0.5, 1))
+    limit = _OUTLIER**2 * max(brightest, usual, line.a**2, np.median(energy[::7]) / _noise_quantile(0.5, 1))
     kept = (energy < limit) & ((level - other) ** 2 < limit)
     # The slope is rise over run. Taking the contrast from the other frames keeps the pair's own noise out of both.
     weight = kept / np.maximum(line.variance(other), usual / 2) ** 2
@@ -116,7 +117,8 @@ def takes_blinking_for_noise(evidence: Evidence, changes: Changes, is_of_differe
 
     if _z_score(run) < 2 * _SURE:
         return False
-    if is_of_differences and is_slope_under(line.a / _TOO_STEEP):
+    spare = kept * (energy - line.variance(level) / _TOO_HIGH)
+    if is_of_differences and min(_z_score(spare), _z_score(spare[other > level.mean() + level.std()])) < -_SURE:
         return True
     third = kept * 2 * energy * (level - other)  # its mean is the third cumulant
     variance = np.maximum(line.variance((level + other) / 2), usual / 2)
