@@ -51,6 +51,7 @@ class Trial:
         process.communicate()
         self.clean = fs.open_archive(self.target).compute()
         shutil.rmtree(self.target)
+        print(f"clean run: {self.seconds:.1f} s after its first shard", flush=True)
 
     def begin(self, *flags: object, shards: int = 0) -> Popen[str]:
         """Returns when the job has claimed its target, and written that many shards."""
@@ -70,7 +71,10 @@ class Trial:
         again = sum(now[name] != written for name, written in finished.items())
         same = fs.open_archive(self.target).compute().equals(self.clean)
         same &= xr.open_zarr(self.target).denoised.variable.equals(self.clean.denoised.variable)
-        print(f"{fault}: {len(finished)} of {len(now)} shards were finished, {again} redone; same pixels: {same}")
+        print(
+            f"{fault}: {len(finished)} of {len(now)} shards were finished, {again} redone; same pixels: {same}",
+            flush=True,
+        )
         if again or not same:
             raise SystemExit(1)
         Location.of(self.target).remove()
@@ -109,7 +113,8 @@ def worker(size: Size = _DEFAULT) -> None:
             client.wait_for_workers(2, timeout=120)
         process = trial.begin("--scheduler", cluster.address, shards=size.stacks // 4)
         victim.kill()
-        print(f"killed after {len(trial.shards())} shards;", _ending(process))
+        print(f"killed after {len(trial.shards())} shards", flush=True)
+        print(_ending(process))
         trial.finish("killed worker", trial.shards())
 
 

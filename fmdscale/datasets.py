@@ -1,4 +1,4 @@
-"""What datasets hold, in words and figures. Nothing here reads a pixel."""
+"""Questions about a dataset that need no pixels: its main images, its stacks' lengths and sources, and summaries."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -39,7 +39,7 @@ def stack_list(captures: xr.DataArray) -> tuple[Array, Array]:
 
 
 def without_sparse_grid(tables: xr.Dataset) -> xr.Dataset:
-    """Tables that numpy can work on. If their grid is sparse, one dimension of the stacks' names takes its place."""
+    """Make tables dense. If their grid is sparse, one dimension of the stacks' names replaces its dimensions."""
     if not (sparse := [table for table in tables.data_vars.values() if is_sparse(table)]):
         return tables
     dims = max((stack_dims(table.dims) for table in sparse), key=len)
@@ -55,7 +55,7 @@ def without_sparse_grid(tables: xr.Dataset) -> xr.Dataset:
 
 
 def free_numbers(wanted: Sequence[tuple[Any, Any, int]], taken: Iterable[tuple[Any, Any, int]]) -> list[int]:
-    """Numbers for new FOVs, given as modality, sample and number: their own if that is free, else the next ones."""
+    """Number new FOVs, given as (modality, sample, number). Each keeps its number if that is free."""
     taken, last = set(taken), dict[tuple[Any, Any], int]()
     for modality, sample, number in (*taken, *wanted):
         last[modality, sample] = max(last.get((modality, sample), 0), number)
@@ -75,7 +75,7 @@ def sources_of(labelled: xr.DataArray | xr.Dataset, sizes: Mapping[Any, int]) ->
 
 
 def source_paths(labelled: xr.DataArray | xr.Dataset, dims: Sequence[str], cells: Array) -> list[str]:
-    """The same for the stacks at these positions along ``dims``, at a cost that follows only their number."""
+    """The source file of the stack at each cell, or an empty string. Unlike `sources_of`, it fills no grid."""
     source = labelled.coords.variables.get("source")
     if source is None or source.chunks is not None or not set(source.dims) <= set(dims):
         return [""] * len(cells)
@@ -83,11 +83,13 @@ def source_paths(labelled: xr.DataArray | xr.Dataset, dims: Sequence[str], cells
 
 
 def stored_dtype(images: xr.DataArray) -> np.dtype[Any]:
+    """The pixel type in the files or the archive, before masking turned it into floats."""
     dtype: np.dtype[Any] = np.dtype(images.encoding.get("stored_dtype", images.dtype))
     return dtype
 
 
 def describe_groups(groups: Mapping[str, xr.Dataset]) -> Iterator[str]:
+    """A line for each image variable, with its numbers of stacks and frames, its format and its size."""
     for group, dataset in groups.items():
         for name in image_names(dataset):
             images, dtype = dataset[name], stored_dtype(dataset[name])
@@ -102,6 +104,7 @@ def describe_groups(groups: Mapping[str, xr.Dataset]) -> Iterator[str]:
 
 
 def describe_layout(groups: Mapping[str, xr.Dataset]) -> Iterator[str]:
+    """Lines that give each group's dimensions, and the operations that made it."""
     for group, dataset in groups.items():
         images, prefix = main_images(dataset), f"{group}: " if len(groups) > 1 else ""
         yield f"{prefix}{images.name}({', '.join(f'{dim}: {size}' for dim, size in images.sizes.items())})"
@@ -111,7 +114,7 @@ def describe_layout(groups: Mapping[str, xr.Dataset]) -> Iterator[str]:
 
 
 def contents_table(groups: Mapping[str, xr.Dataset]) -> pd.DataFrame:
-    """A row for each modality and sample of each group."""
+    """The table of ``fmdscale info``: a row for each modality and sample of each group."""
     tables = []
     for group, dataset in groups.items():
         images = main_images(dataset)

@@ -24,7 +24,7 @@ _REDUCTIONS = (np.all, np.any, np.min, np.max, np.sum)
 
 
 def fill_value(dtype: Any) -> Any:
-    """What stands where nothing was captured."""
+    """The value that marks a missing entry in this dtype: NaN, NaT, an empty string or 0."""
     return {"f": np.nan, "O": "", "U": "", "T": "", "M": "NaT", "m": "NaT"}.get(np.dtype(dtype).kind, 0)
 
 
@@ -34,8 +34,13 @@ def blank(shape: Sequence[int], dtype: Any) -> Array:
     return np.full(shape, fill_value(dtype), dtype)
 
 
+def common_part(first: Array, second: Array) -> tuple[slice, ...]:
+    """The index of the leading corner that two arrays of different sizes both have."""
+    return tuple(slice(min(sizes)) for sizes in zip(first.shape, second.shape, strict=False))
+
+
 def plain_value(value: Any) -> Any:
-    """What JSON holds in place of an array, a numpy number or any other object."""
+    """Convert an array, a numpy number or any other object to something that JSON can hold."""
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
@@ -171,6 +176,7 @@ def _dense(value: Any) -> Any:
 
 
 def is_sparse(table: xr.Variable | xr.DataArray) -> bool:
+    """Whether the table's data is a `SparseArray`."""
     return isinstance(table.data, SparseArray)
 
 
@@ -198,7 +204,7 @@ def is_among(cells: Array, others: Array) -> Array:
 
 
 def project(cells: Array, dims: Sequence[Hashable], onto: Sequence[Hashable]) -> Array:
-    """Cells along ``dims`` as cells along some of them."""
+    """Drop the columns of these cells that belong to other dimensions than ``onto``."""
     return cells[:, [list(dims).index(dim) for dim in onto]]
 
 
@@ -253,7 +259,7 @@ def on_grid(
 
 
 def grown(table: xr.Variable, sizes: Mapping[Any, int]) -> xr.Variable:
-    """The table on a grid that has gained labels."""
+    """Pad a table with its fill value to the sizes of a grid that has gained labels."""
     sizes = {dim: sizes[dim] for dim in table.dims}
     if sizes == table.sizes:
         return table

@@ -1,7 +1,8 @@
-"""Identity from the computation: which stacks an array holds, and what made them.
+"""Lineage: the record of which stacks a lazy array holds, and of the operations that made them.
 
-A lineage is recorded on the dask layer that one of our operations made. It passes through selections of whole stacks,
-transposing and rechunking. Any other operation drops it, where coordinates or attrs would outlive their meaning.
+It gives each stack an id, by which a later run knows a result that it can keep. It is recorded on the dask layer that
+one of our operations made, and passes through selections of whole stacks, transposing and rechunking. Any other
+operation drops it. Coordinates or attrs could not serve, since they survive operations that change the pixels.
 """
 
 import hashlib
@@ -105,7 +106,10 @@ class Reader:
 
 @dataclass(frozen=True)
 class Lineage:
-    """What an array's stacks are. Equal ids mean equal pixels, as long as the ``foreign`` arrays stay the same."""
+    """The id and length of each of an array's stacks, and the steps that lead to it from a source.
+
+    Equal ids mean equal pixels, as long as the ``foreign`` arrays stay the same.
+    """
 
     ids: xr.Variable  # uint64, one per stack
     captures: xr.Variable | None  # how many each stack has, 0 if it is absent; None if unknown
@@ -122,7 +126,7 @@ class Lineage:
 
     @property
     def reader(self) -> Reader | None:
-        """None unless the array is whole stacks as they were opened."""
+        """The source's reader if the array is whole stacks as they were opened, and else None."""
         return None if self.steps else self.source
 
     @cached_property
@@ -133,7 +137,7 @@ class Lineage:
         return cells_of(self.captures, self.ids.dims)
 
     def ids_at(self, dims: Sequence[Any], cells: Array) -> Array:
-        """One id for each cell. Where a cell has several stacks, it stands for them all."""
+        """One id for each cell. Where a cell covers several stacks, it is the sum of their ids."""
         ids = rows_of(self.ids, dims, cells)
         return np.asarray(ids.sum(axis=tuple(range(1, ids.ndim))), np.uint64)
 
@@ -170,11 +174,13 @@ class Lineage:
 
 
 def digest(value: Any) -> int:
+    """A 64-bit hash of any value that JSON can hold. It is the same on every machine."""
     text = json.dumps(value, sort_keys=True, default=str)
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
 def hex_digest(value: Any) -> str:
+    """`digest` as 16 hexadecimal digits."""
     return f"{digest(value):016x}"
 
 
@@ -188,17 +194,18 @@ def mix(ids: Any, salt: Any) -> Any:
 
 
 def masked_ids(ids: Any) -> Any:
-    """Masking turns integers into floats, which are other pixels and so have other ids."""
+    """The ids of integer stacks after masking has converted them to floats."""
     return mix(ids, 1)
 
 
 def attach(array: Labelled, lineage: Lineage) -> None:
+    """Record the lineage on a lazy array, where `lineage_of` finds it."""
     if array.chunks is not None:
         set_mark(array.data, "lineage", (array.dims, lineage, array.data.chunks))
 
 
 def _inherited(array: Labelled) -> Lineage | None:
-    """The lineage of the marked array of which this one holds whole stacks, in any order and any chunks."""
+    """The lineage of an array that is a selection, transposition or rechunking of one that has a lineage."""
 
     def chunks_unless_cropped(mark: Any) -> Any:
         sizes = {dim: sum(own) for dim, own in zip(mark[0], mark[2], strict=True) if dim not in stack_dims(mark[0])}
@@ -217,7 +224,7 @@ def _inherited(array: Labelled) -> Lineage | None:
 
 
 def lineage_of(array: Labelled) -> Lineage:
-    """The recorded lineage if fmdscale's operations made the array, and else one that rests on its dask token."""
+    """An array's lineage: the recorded one if our operations made it, and else one from its dask token."""
     if array.chunks is not None:
         dims, lineage, _ = get_mark(array.data, "lineage") or (array.dims, _inherited(array), None)
         if dims == array.dims and isinstance(lineage, Lineage):

@@ -1,4 +1,4 @@
-"""Telling whoever started a job how it goes. Jobs are silent unless a watcher is set."""
+"""Progress reports and notes from a running job. Jobs are silent unless a watcher is set."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,8 @@ from typing import Protocol
 
 
 class Watcher(Protocol):
+    """Receives a job's notes and progress, as the command's display does."""
+
     def note(self, line: str) -> None: ...
 
     def progress(self, what: str, done: float, total: float) -> None: ...
@@ -17,6 +19,7 @@ _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 @contextmanager
 def watched_by(watcher: Watcher) -> Iterator[None]:
+    """Send the notes and progress of every job inside this context to the watcher."""
     token = _watcher.set(watcher)
     try:
         yield
@@ -25,11 +28,14 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
 
 
 def note(line: str) -> None:
+    """Tell the user one line, if a watcher is set."""
     if watcher := _watcher.get():
         watcher.note(line)
 
 
 class Progress:
+    """Counts the finished part of one stage of a job, and reports it to the watcher."""
+
     def __init__(self, what: str, total: float) -> None:
         self.what, self.total, self.done = what, total, 0.0
         self.advance(0)

@@ -109,7 +109,7 @@ def test_a_saved_calibration_applies_to_other_data(cli, archive, tmp_path):
         in cli("denoise", tmp_path / "other.tif", tmp_path / "b.tif", "--noise", camera).error
     )
     (mine := tmp_path / "mine.json").write_text("{}")
-    assert "is no calibration" in cli("noise", archive, "-o", mine).error and mine.read_text() == "{}"
+    assert "is not a calibration" in cli("noise", archive, "-o", mine).error and mine.read_text() == "{}"
 
 
 def test_denoise_stores_its_checks_and_names_the_stacks_worth_a_look(cli, archive, tmp_path):

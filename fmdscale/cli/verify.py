@@ -23,6 +23,7 @@ def verify(store: str, /, *, output: TableFormat = TableFormat(), running: Runni
         output.show(pd.DataFrame(damage, columns=job.Damage._fields))
     if damage:
         raise StoreError(
-            f"{plural(len(damage), 'damaged shard')}. Run the job that wrote the store again: it mends just these."
+            f"Found {plural(len(damage), 'damaged shard')}. "
+            "Run the command that wrote the store again, which rewrites only the damaged ones."
         )
     say("Every shard is whole.")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def report_outcome(outcome: "Outcome", target: str) -> None:
+    """Print the stacks that failed, and how many blocks were written and kept."""
     from fmdscale.io.storage.location import redact
     from fmdscale.messages import failure_lines, plural
 
@@ -24,7 +25,7 @@ def report_outcome(outcome: "Outcome", target: str) -> None:
 
 
 def write_result(groups: Mapping[str, "xr.Dataset"], target: str, saving: Saving) -> "Outcome | None":
-    """None after a dry run."""
+    """Save the datasets with the command's options and report it. A dry run only describes that, and gives None."""
     from fmdscale.messages import plural
     from fmdscale.saving.engine import run_job
     from fmdscale.saving.save import describe_saving, sink_for
@@ -41,7 +42,7 @@ def write_result(groups: Mapping[str, "xr.Dataset"], target: str, saving: Saving
 
 
 def fail_if_incomplete(outcome: "Outcome | None") -> None:
-    """So that a script can tell from the exit status."""
+    """Raise if ``--skip-failed`` left stacks out, so that the exit status is not 0."""
     if outcome and outcome.failed:
         raise StoreError(
             f"The target lacks the stacks that failed: {len(outcome.failed)}. Any earlier version of them is kept."

@@ -70,7 +70,7 @@ LoaderOf = Callable[[tuple[slice, ...]], Callable[[], Any]]
 
 
 class _LazyChunk:
-    """A block that is read when it is indexed.
+    """A dask chunk that is read only when it is indexed.
 
     Dask merges the slices that follow such a read into its index, so one frame of a block costs only that frame.
     """
@@ -100,6 +100,8 @@ class _LazyChunk:
 
 
 class _ChunkLoaders(ArraySliceDep):
+    """Makes the `_LazyChunk` at any index when dask asks for that task."""
+
     def __init__(self, name: str, chunks: Any, loader_of: LoaderOf, reads_parts: bool) -> None:
         super().__init__(chunks)
         self.name, self.loader_of, self.reads_parts = name, loader_of, reads_parts
@@ -143,7 +145,7 @@ def constant_array(values: np.ndarray[Any, Any], name: str) -> Any:
 
 
 class _Renamable(MaterializedLayer):
-    """Dask's own `clone` renames a `Task`'s key but not its dependencies, so slices and rechunks break."""
+    """A layer that `clone` can copy. Dask's own renames a `Task`'s key but not its dependencies."""
 
     def clone(self, keys: Any, seed: Any, bind_to: Any = None) -> Any:
         tasks = dict(super().clone(keys, seed)[0])
@@ -184,7 +186,7 @@ def dependencies(tasks: Iterable[Any], keys: Container[Any]) -> set[Any]:
 
 
 def constant_of(task: Any) -> np.ndarray[Any, Any] | None:
-    """The array that a task stands for, if it is one that lies in the graph itself."""
+    """The array that a task holds as a literal, or None if the task computes something."""
     value = task.value if isinstance(task, DataNode) else task
     return value if isinstance(value, np.ndarray) else None
 
@@ -219,7 +221,7 @@ class TaskSource:
         return tasks
 
     def take(self, keys: Iterable[Any], is_given: Callable[[Any], bool]) -> tuple[dict[Any, Any], set[Any]]:
-        """The tasks that these keys need, and the given keys at which that search stopped."""
+        """The tasks that these keys need, and the keys among their inputs for which ``is_given`` is true."""
         tasks: dict[Any, Any] = {}
         given: set[Any] = set()
         frontier = set(keys)
@@ -325,6 +327,7 @@ def rearrangement(array: Any, mark: Mark, chunks_of: Callable[[Any], Any]) -> tu
 
 
 def worker_threads(worker: Any) -> int:
+    """The number of threads that the worker was started with."""
     return int(worker.state.nthreads)
 
 

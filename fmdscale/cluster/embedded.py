@@ -12,7 +12,7 @@ from fmdscale.runtime.gpus import visible_gpus
 
 @contextmanager
 def gpu_cluster(gpus: Sequence[str | int] | None = None) -> Iterator[Any]:
-    """Start a dask cluster on this machine with one worker for each GPU, for the length of a ``with`` block.
+    """Start a cluster on loopback with a worker for each GPU, and give its client. The workers share the cores.
 
     Inside the block, `save` and `train` run on those workers, which share the CPU cores evenly. The cluster listens on
     loopback only.

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from fmdscale.cluster.dask_internals import Graph, marked_layers, set_mark, worker_resources
-from fmdscale.cluster.schedulers import current_worker, patience
+from fmdscale.cluster.dask_internals import set_mark, worker_resources
+from fmdscale.cluster.schedulers import current_worker, worker_timeout
 from fmdscale.errors import ClusterError
 
 Result = TypeVar("Result")
@@ -18,24 +18,25 @@ GPU = "GPU"
 
 
 def gpu_resources() -> dict[str, float]:
-    """A quarter each, so that other tasks read and write while one uses the device."""
+    """What one task asks of a GPU: a quarter, so that other tasks read and write while one uses the device."""
     return {GPU: 0.25}
 
 
 def has_gpu_worker(client: Any) -> bool:
+    """Whether any worker of the cluster has the GPU resource."""
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
     return any(worker["resources"].get(GPU) for worker in workers)
 
 
 def may_use_gpu() -> bool:
-    """A worker without the resource leaves its machine's GPUs to those that have it."""
+    """Whether this process may use its machine's GPUs. A worker may only if it has the GPU resource."""
     worker = current_worker()
     return worker is None or bool(worker_resources(worker).get(GPU))
 
 
 def require_gpu_worker(client: Any) -> None:
-    """A task that needs a resource which no worker has would wait for ever."""
-    deadline = time.monotonic() + patience()
+    """Wait a little for a worker with a GPU, and raise if none comes. Its tasks would otherwise wait for ever."""
+    deadline = time.monotonic() + worker_timeout()
     while not has_gpu_worker(client):
         if time.monotonic() > deadline:
             raise ClusterError(
@@ -50,15 +51,8 @@ def mark_for_gpu(array: Any) -> None:
     set_mark(array, "gpu")
 
 
-def gpu_layers(graph: Graph, client: Any) -> set[str]:
-    names = marked_layers(graph, "gpu")
-    if names and client is not None:
-        require_gpu_worker(client)
-    return names
-
-
 def on_gpu_worker(function: Callable[..., Result], *arguments: Any) -> Result:
-    """Call it here, unless this is a worker without a GPU."""
+    """Call the function here, or on a GPU worker if this is a worker without one."""
     if may_use_gpu():
         return function(*arguments)
     from distributed import worker_client

@@ -39,6 +39,7 @@ def current_worker() -> Any:
 
 
 def is_future(thing: Any) -> bool:
+    """Whether it is a future of ``distributed``, as in the graph of a persisted array."""
     return "distributed" in sys.modules and isinstance(thing, sys.modules["distributed"].Future)
 
 
@@ -48,12 +49,13 @@ def own_cores() -> int:
     return worker_threads(worker) if worker else int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
-def patience() -> float:
+def worker_timeout() -> float:
     """Seconds to wait for an adaptive cluster to start a worker."""
     return float(dask.config.get("fmdscale.worker-timeout", 10))
 
 
 def require_scheduler(client: Any) -> None:
+    """Raise if the client has lost its scheduler."""
     if client.status != "running" or client.scheduler is None:
         raise ClusterError("The scheduler went away. Start it again: the same command resumes.")
 
@@ -68,20 +70,21 @@ def polls(client: Any, seconds: float) -> Iterator[None]:
         yield
         time.sleep(seconds)
         require_scheduler(client)
-        if not has_warned and time.monotonic() - since > patience():
+        if not has_warned and time.monotonic() - since > worker_timeout():
             since, has_warned = time.monotonic(), not client.nthreads()
             if has_warned:
                 _log.warning("The cluster has no workers. Waiting for one: `dask worker %s`.", client.scheduler.address)
 
 
 def wrong_versions(needed: str, found: Mapping[str, str | None]) -> ClusterError:
+    """The error that names the machines whose fmdscale is not the needed version."""
     machines = [f"{name} has {version or 'none'}" for name, version in found.items()]
     listed = "; ".join(machines[:5]) + (f"; and {len(machines) - 5} more differ" if len(machines) > 5 else "")
     return ClusterError(f"The cluster needs fmdscale {needed}, but {listed}. Install it there.")
 
 
 def check_versions(client: Any) -> None:
-    """Name the machines that would fail on our tasks, or compute them differently."""
+    """Raise if the scheduler or a worker lacks fmdscale, or has another version of it."""
     if client.status != "running":  # as after ``Client(address)`` failed, when any request would wait for ever
         raise ClusterError(
             "Dask's default client is not connected to a scheduler. Make a new Client, or run on this machine with "
@@ -103,7 +106,7 @@ def check_versions(client: Any) -> None:
 
 @contextmanager
 def join(scheduler: str) -> Iterator[Any]:
-    """A client for an address such as ``tcp://head:8786``, or for a scheduler file. Dask computes on it inside."""
+    """Connect to a scheduler by its address (``tcp://head:8786``) or its file, and make dask compute there."""
     from distributed import Client
 
     is_address = "://" in scheduler or scheduler.rpartition(":")[2].isdigit()

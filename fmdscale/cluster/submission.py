@@ -1,4 +1,4 @@
-"""Running a call on each of very many blocks, a bounded batch at a time."""
+"""Running a function on each of very many dask chunks, in batches of bounded size."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
@@ -6,11 +6,18 @@ from typing import Any, NamedTuple
 
 from dask.task_spec import Task, TaskRef
 
-from fmdscale.cluster.dask_internals import Graph, TaskSource, graph_of, layer_name, marked_layers, set_mark
-from fmdscale.cluster.placement import gpu_layers
-from fmdscale.cluster.runners import ClusterRunner, TaskBatch, run_locally
+from fmdscale.cluster.cluster_runner import ClusterRunner
+from fmdscale.cluster.dask_internals import (
+    Graph,
+    TaskSource,
+    graph_of,
+    layer_name,
+    marked_layers,
+    run_on_local_scheduler,
+    set_mark,
+)
 from fmdscale.cluster.schedulers import check_versions, current_client, is_future
-from fmdscale.cluster.units import Failure, cut_units
+from fmdscale.cluster.units import Failure, TaskBatch, cut_units, run_unit
 
 _SMALLEST_BATCH = 256
 
@@ -37,10 +44,24 @@ def _itself(value: Any) -> Any:
     return value
 
 
+def _run_on_threads(batch: TaskBatch) -> None:
+    def finished(key: Any, result: Any) -> None:
+        if key in batch.outputs:
+            batch.outputs[key](result)
+
+    graph = {unit.key: Task(unit.key, run_unit, unit, *map(TaskRef, unit.inputs)) for unit in batch.units}
+    run_on_local_scheduler(graph, list(batch.outputs), finished)
+
+
 class _Submission:
+    """One call of `run_calls`: it takes each batch's tasks out of the graph, and runs them.
+
+    A pooled array, such as a noise model that many stacks share, is computed once and handed to every batch.
+    """
+
     def __init__(self, graph: Graph, client: Any) -> None:
-        self.source, self.client, self.on_gpu = TaskSource(graph), client, gpu_layers(graph, client)
-        self.pooled, self.constants = marked_layers(graph, "pooled"), marked_layers(graph, "constant")
+        self.graph, self.source, self.client = graph, TaskSource(graph), client
+        self.pooled = marked_layers(graph, "pooled")
         self.pooled_values: dict[Any, Any] = {}
 
     def _batch_size(self) -> int:
@@ -79,12 +100,13 @@ class _Submission:
             yield calls
 
     def run(self, groups: Iterable[Sequence[Call]], done: Done, own: Collection[Any] = ()) -> None:
-        """``own`` are the pooled keys that are themselves being computed."""
+        """Run the calls. ``own`` has the keys of the pooled chunks that these very calls compute."""
         batches = (self._plan(calls, done, own) for calls in self._batches(groups))
         if self.client is None:
-            run_locally(batches)
+            for batch in batches:
+                _run_on_threads(batch)
         else:
-            ClusterRunner(self.client, self.on_gpu, self.constants).run(batches)
+            ClusterRunner(self.client, self.graph).run(batches)
 
 
 def run_calls(arrays: Sequence[Any], groups: Iterable[Sequence[Call]], done: Done) -> None:

@@ -33,7 +33,7 @@ def choose_workers(client: Any, count: int, on_gpu: bool) -> list[SubmitOptions]
 
 
 def _require_workers(client: Any, addresses: Collection[str]) -> None:
-    """A task that is pinned to a dead worker would wait for ever."""
+    """Raise if one of these workers has gone, since a task that is pinned to it would wait for ever."""
     if lost := sorted({*addresses} - {*client.nthreads()}):
         raise ClusterError(
             f"The worker {lost[0]} has died or been cut off, and the run needs all {len(addresses)}. "
@@ -42,7 +42,7 @@ def _require_workers(client: Any, addresses: Collection[str]) -> None:
 
 
 def _raise_cause(client: Any, futures: Sequence[Any], addresses: Collection[str]) -> None:
-    """Once one task has failed, the others fail for want of it. Raise the error that came first."""
+    """Raise the error that came first. Once one task has failed, the others fail because they miss it."""
     from distributed import KilledWorker
 
     deadline = time.monotonic() + _CAUSE_SECONDS

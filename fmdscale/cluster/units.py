@@ -6,9 +6,9 @@ between workers, and the scheduler sees one task a shard.
 
 import pickle
 import traceback
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from fmdscale.cluster.dask_internals import constant_of, dependencies, run_tasks
 from fmdscale.errors import FmdscaleError
@@ -19,7 +19,7 @@ _MOST_COPIED_BYTES = 2**15  # a constant such as a row of labels is cheaper to c
 
 @dataclass(frozen=True)
 class Failure:
-    """Stands in for a result, so that one bad stack does not stop the others."""
+    """An exception that a task returns in place of its result, so that one bad stack does not stop the others."""
 
     error: Exception
 
@@ -28,7 +28,7 @@ class Failure:
         return str(self.error) if expected else f"{type(self.error).__name__}: {self.error}"
 
     def portable(self) -> "Failure":
-        """One that survives the way from a worker, which not every exception does."""
+        """A copy that can be pickled and sent from a worker, which not every exception can."""
         try:
             return Failure(pickle.loads(pickle.dumps(self.error)))
         except Exception:
@@ -37,12 +37,23 @@ class Failure:
 
 @dataclass(eq=False)
 class Unit:
+    """Dask tasks that run as one. It gives the result of ``key``, from the results of the keys in ``inputs``."""
+
     key: Hashable
     tasks: dict[Any, Any] = field(default_factory=dict, repr=False)
     inputs: list[Any] = field(default_factory=list, repr=False)
 
 
+class TaskBatch(NamedTuple):
+    """The units that are submitted together. Their number is bounded, and with it the scheduler's memory."""
+
+    units: list[Unit]
+    outputs: dict[Any, Callable[[Any], None]]  # the function that takes each result, by key
+    persisted: dict[Any, Any]  # the futures of inputs that the cluster holds already
+
+
 def run_unit(unit: Unit, *inputs: Any) -> Any:
+    """Run a unit's tasks on this thread. If one raises, or an input has failed, the result is a `Failure`."""
     if failure := next((value for value in inputs if isinstance(value, Failure)), None):
         return failure
     try:
@@ -76,7 +87,7 @@ def _is_small_constant(task: Any) -> bool:
 
 
 def cut_units(graph: Mapping[Any, Any], outputs: Sequence[Any], given: Collection[Any] = ()) -> list[Unit]:
-    """Units in an order in which they can run. The ``given`` keys are inputs that need no unit."""
+    """Cut a graph into units, in an order in which they can run. The ``given`` keys are computed already."""
     needs = _needs(graph, outputs, given)
     users: dict[Any, set[Any]] = {key: set() for key in needs}
     units: dict[Any, Unit] = {}

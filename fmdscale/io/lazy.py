@@ -1,4 +1,4 @@
-"""Dask arrays whose blocks are made on demand, with a graph that costs nothing to build."""
+"""A source's images as a dask array whose tasks are made on demand, so that opening costs nothing per block."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -20,21 +20,22 @@ from fmdscale.lineage import Region as Region
 
 
 def absent(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Frames that were never captured. They take no memory, and operations pass over them."""
+    """A block of fill values for frames that were never captured. It takes no memory, and operations skip it."""
     return np.broadcast_to(np.array(fill_value(dtype), dtype), shape)
 
 
 def is_absent(block: Array) -> bool:
+    """Whether `absent` made this block of floats. It looks at no more than one pixel."""
     return block.size > 0 and not any(block.strides) and block.dtype.kind == "f" and bool(np.isnan(block.flat[0]))
 
 
 def masked_dtype(dtype: Any) -> np.dtype[Any]:
-    """The smallest float that holds every value."""
+    """The smallest float type that holds every value of this type."""
     return np.promote_types(dtype, np.float32)
 
 
 def _padded(load: Loader, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """A block of this shape, of which the stack may end before the last captures."""
+    """Load a block, and pad it with fill values where the stack ends before the block does."""
     frames = load()
     if frames.size == math.prod(shape):
         return np.asarray(frames, dtype).reshape(shape)
@@ -71,7 +72,7 @@ def lazy_images(
 
 
 def cut_around(sizes: tuple[int, ...], wanted: Any) -> tuple[int, ...]:
-    """Block sizes with an edge at each end of each run of wanted positions, if that at least halves the reading."""
+    """Split blocks at the ends of each run of wanted positions, if that at least halves what must be read."""
     edges, positions = np.cumsum([0, *sizes]), np.unique(wanted)
     touched = np.diff(edges)[np.unique(np.searchsorted(edges, positions, "right") - 1)].sum()
     if 2 * len(positions) > touched:

@@ -12,7 +12,7 @@ import xarray as xr
 
 from fmdscale.cluster.schedulers import own_cores
 from fmdscale.errors import InputError
-from fmdscale.grids import Array, blank, cells_of, on_grid, rows_of
+from fmdscale.grids import Array, blank, cells_of, common_part, on_grid, rows_of
 from fmdscale.kernels.averaging import is_present, stack_length
 from fmdscale.kernels.rounding import count_clipped, refuse_all_zero, round_frame
 from fmdscale.kernels.threads import parallel_map
@@ -29,7 +29,7 @@ Computed = tuple[Array, Metadata]  # frames as (z, capture, y, x)
 
 
 def checksum(frames: Array, start: Sequence[int] = (0, 0)) -> int:
-    """Of a block's pixels and of their place in the stack. All-NaN frames count for nothing."""
+    """A checksum of a block's pixels and of their place in the stack. All-NaN frames are left out of it."""
     places = [place for place in np.ndindex(frames.shape[:2]) if is_present(frames[place])]
     native = frames.dtype.newbyteorder("=")
     sums = [crc32(np.asarray(frames[place], native)) for place in places]
@@ -38,6 +38,7 @@ def checksum(frames: Array, start: Sequence[int] = (0, 0)) -> int:
 
 
 def encode_table(dims: Sequence[Any], values: Array) -> dict[str, Any]:
+    """A table's values with their dimensions and type, in the form that a block's metadata keeps."""
     in_json = values.view(np.int64) if values.dtype.kind in "mM" else values
     return {"dims": list(dims), "dtype": values.dtype.str, "values": in_json}
 
@@ -69,7 +70,7 @@ def _extract(
     chunk: Any,
     *tables: Any,
 ) -> Computed:
-    """One block out of the dask chunks that hold it: without its padding, and rounded if that was asked for."""
+    """Take one block and its metadata out of the dask chunks that hold it. Drop its padding, and round if asked."""
     frames, metadata = np.asarray(chunk[index]), _extract_tables(parts, *tables)[1]
     if (frames.dtype.name, *frames.shape[2:]) != declared:
         raise InputError(
@@ -93,7 +94,7 @@ def _edges(sizes: Sequence[int]) -> list[int]:
 
 
 class Stacks:
-    """The stacks of one image variable as rows, with the lazy tables that are computed along with their blocks.
+    """The stacks of one image variable, a row for each, and the lazy tables that are computed with their blocks.
 
     Args:
         labelled: The images; or for tables alone, an array over the stacks, with their labels.
@@ -119,9 +120,9 @@ class Stacks:
         self.results: dict[str, tuple[list[str], Array]] = {}  # each table's dimensions inside a stack, and its rows
         self._fingerprints: dict[str, int] = {}
         self.failed = np.zeros(len(self.cells), bool)
-        self.found = np.zeros(len(self.cells), np.int64)  # the captures up to the last that has turned out to be there
-        self.frames = np.zeros(len(self.cells), np.int64)  # how many have
-        self.first_frames = np.zeros(len(self.cells), np.uint64)  # their checksums, where the sink takes those
+        self.found = np.zeros(len(self.cells), np.int64)  # each stack's length, as far as its finished blocks show it
+        self.frames = np.zeros(len(self.cells), np.int64)  # the number of frames in those blocks
+        self.first_frames = np.zeros(len(self.cells), np.uint64)  # a checksum of each, if the sink asks for it
         if self.is_rounded:
             self._add_result(f"{self.name}_clipped", [dim for dim in SERIES_DIMS if dim in self.sizes], np.int64)
 
@@ -144,7 +145,7 @@ class Stacks:
         return np.asarray(rows_of(self.lineage.captures, self.dims, self.cells).clip(max=whole))
 
     def ids_of(self, lineage: Lineage) -> Array:
-        """Each row's id in a lineage. It also depends on what the lineage's foreign inputs hold now."""
+        """Each row's id in a lineage, combined with the present fingerprints of the lineage's foreign inputs."""
         ids = lineage.ids_at(self.dims, self.cells)
         for array in lineage.foreign:
             if array.name not in self._fingerprints:
@@ -158,7 +159,7 @@ class Stacks:
 
     @cached_property
     def source_cells(self) -> Array:
-        """Each row's position for the lineage's ``source``."""
+        """Each row's position in the form that the lineage's ``source`` takes."""
         return self.cells[:, [self.dims.index(str(dim)) for dim in self.lineage.ids.dims]]
 
     @cached_property
@@ -169,10 +170,10 @@ class Stacks:
         return self.lineage.source.identities(self.source_cells)
 
     def supersedes(self, row: int, source_id: int, source_captures: int, source_revision: int = 0) -> bool:
-        """Whether nothing is lost when this stack replaces one that the same job made from that opened stack.
+        """Whether this stack can replace, without loss, one that the same job made from that source stack.
 
-        That is so if the source still has all those frames. It is also so for that very stack of an archive, since
-        it changes only when the user has asked to replace it, but not for an earlier revision, as in a backup.
+        It can if the source still has all the frames that it had then. A stack of an archive changes only when the user
+        replaces it, so any later revision counts too; an earlier one, as in a backup, does not.
         """
         source, lineage = self.lineage.source, self.lineage
         if source is None:
@@ -196,14 +197,17 @@ class Stacks:
         self._add_result(name, [str(dim) for dim in table.dims if dim not in self.dims], table.dtype)
 
     def can_carry(self, table: xr.Variable) -> bool:
-        """A foreign table may have values where there is no block, or reduce the whole archive for each."""
+        """Whether the blocks' tasks can compute this table.
+
+        One that the user made may have values where there is no block, or may need the whole archive for each value.
+        """
         lineage = lineage_of(table)
         is_full = self.captures.sum() == math.prod(self.sizes.get(dim, 1) for dim in (*self.dims, "capture"))
         is_cheap = bool(lineage.steps) or set(self.dims) <= set(table.dims)
         return (is_full or lineage.is_tracked) and is_cheap and set(table.dims).isdisjoint(FRAME_DIMS)
 
-    def cut(self, block: dict[str, int]) -> None:
-        """Use blocks of this shape, as a target that holds others needs."""
+    def use_blocks(self, block: dict[str, int]) -> None:
+        """Use blocks of this shape, to match those that the target holds already."""
         self.block = block
         for name in ("edges", "chunk_edges", "arrays"):
             vars(self).pop(name, None)
@@ -221,7 +225,7 @@ class Stacks:
 
     @cached_property
     def chunk_edges(self) -> dict[str, list[int]]:
-        """Likewise for dask chunks. One that is several whole blocks stays, so that one task writes them all."""
+        """The edges of the dask chunks. A chunk of several whole blocks is kept, so that one task writes them all."""
         own = {dim: _edges(sizes) for dim, sizes in self.labelled.variable.chunksizes.items()}
         return {dim: own[dim] if set(own.get(dim, [-1])) <= set(at) else at for dim, at in self.edges.items()}
 
@@ -242,11 +246,11 @@ class Stacks:
                 yield Block(self, row, range(*planes), range(start, min(stop, length)))
 
     def fov(self, row: int) -> tuple[Any, ...]:
-        """Equal for the stacks of one field of view, in any variable."""
+        """A key that is equal for the stacks of one field of view, in any variable."""
         return self.group, *(at for dim, at in zip(self.dims, self.cells[row].tolist(), strict=True) if dim in FOV_DIMS)
 
     def record(self, block: "Block", metadata: Metadata) -> None:
-        """Take in the small results of a block that is finished."""
+        """Note the length and the tables of a block that is finished."""
         if held := metadata["captures"]:
             self.found[block.row] = max(self.found[block.row], block.captures.start + held)
             self.frames[block.row] += held * len(block.planes)
@@ -257,7 +261,7 @@ class Stacks:
                 target = rows[block.row, *(slice(starts.get(dim), None) for dim in dims), ...]
                 values = np.asarray(table["values"], rows.dtype)
                 # The block may have been shorter or longer when it was written, before other stacks came or went.
-                common: Any = (*(slice(min(sizes)) for sizes in zip(values.shape, target.shape, strict=False)), ...)
+                common: Any = (*common_part(values, target), ...)
                 if values.size:
                     target[common] = values[common]
 
@@ -323,7 +327,7 @@ class Block(NamedTuple):
 
 
 def stacks_of(dataset: xr.Dataset, names: Sequence[str], group: str, dtype: np.dtype[Any] | None) -> list[Stacks]:
-    """These image variables of a dataset. Each lazy table goes with the first whose blocks can carry it."""
+    """The `Stacks` of these image variables. Each lazy table is computed with the first that can carry it."""
     variables = [Stacks(dataset[name], group, dtype) for name in names]
     placing = {*SERIES_DIMS, *(dim for stacks in variables for dim in stacks.dims)}
     for name, table in dataset.variables.items():

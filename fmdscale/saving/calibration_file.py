@@ -14,12 +14,12 @@ from fmdscale.saving.guards import refuse_own_source
 from fmdscale.schema import SPECTRUM_DIMS, describe_stack
 
 _FORMAT = "fmdscale noise model 1"
-_ONE_FOR_ALL = "For one that holds for all, calibrate with --select or --by."
+_ONE_FOR_ALL = "To get one model for all stacks, calibrate with --select or --by."
 _SHAPES = {"a": (), "b": (), "offset": (), "spectrum": (BLOCK, BLOCK)}
 
 
 def write_calibration(models: Iterable[xr.Dataset], target: Source) -> None:
-    """One entry for each model that could be estimated, with the labels that it holds for."""
+    """Write a JSON file with each noise model that could be estimated, and the labels that it holds for."""
     entries = []
     for noise in models:
         dims = [str(dim) for dim in noise["a"].dims]
@@ -35,16 +35,17 @@ def write_calibration(models: Iterable[xr.Dataset], target: Source) -> None:
 
 
 def check_calibration_target(target: Source, sources: Iterable[xr.Dataset]) -> None:
+    """Raise, before any work, if writing a calibration there would replace another kind of file or a source."""
     file = Location.of(target)
     if not file.name.lower().endswith(".json"):
         raise InputError(f"A calibration's name ends in .json, unlike {file}.")
     if file.exists() and not (file.is_file() and _FORMAT.encode() in file.read(0, 200)):
-        raise InputError(f"{file} exists and is no calibration, so it is not overwritten.")
+        raise InputError(f"{file} exists and is not a calibration file, so it is not overwritten.")
     refuse_own_source(sources, file)
 
 
 def read_calibration(source: Source, images: xr.DataArray) -> xr.Dataset:
-    """The file's models for these images. A label counts only where the file's models differ in it."""
+    """Read the noise models for these images. Labels are matched only along dimensions where the models differ."""
     file = Location.of(source)
     try:
         entries = json.loads(file.read())["models"]
@@ -58,11 +59,11 @@ def read_calibration(source: Source, images: xr.DataArray) -> xr.Dataset:
         raise InputError(f"{file} does not exist.") from None
     except (ValueError, KeyError, TypeError, IndexError) as error:
         raise InputError(
-            f"{file} is no calibration ({error!r}). Make one with `fmdscale noise SOURCE -o FILE`."
+            f"{file} is not a calibration file ({error!r}). Make one with `fmdscale noise SOURCE -o FILE`."
         ) from None
     if not all(np.isfinite(model[name]).all() for model in models for name in _SHAPES):
         raise InputError(
-            f"{file} has null in place of a number, so it is no noise model. "
+            f"{file} has null in place of a number, so it gives no noise model. "
             "Make one from lit frames with `fmdscale noise SOURCE -o FILE`, or leave --noise out."
         )
     by_labels = {

@@ -21,7 +21,7 @@ def collect(
     what: str,
     each: Callable[[tuple[int, ...], dict[str, Array]], None] | None = None,
 ) -> tuple[xr.Dataset, dict[str, str]]:
-    """The results, NaN where a stack is not ``wanted`` or failed, and the cause of each failure by stack.
+    """Compute the results. Returns them, with NaN for unwanted and failed stacks, and the cause of each failure.
 
     Args:
         wanted: True for the stacks to compute; its dimensions are those that tell them apart.

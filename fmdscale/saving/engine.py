@@ -41,12 +41,17 @@ class Write(NamedTuple):
     store: Callable[[Sequence[Computed]], Any]
     tag: Any = None  # stays on the client
 
+    @property
+    def task(self) -> frozenset[tuple[str, int]]:
+        """Equal for the writes that start in one dask chunk of one stack, in any variable. Those share a task."""
+        return frozenset(self.blocks[0].chunk().items())
+
 
 Batches = Iterable[Sequence[Write]]  # the writes of one field of view come together, so what they share runs once
 
 
 class Sink(Protocol):
-    """One kind of target. The engine calls these methods in their order here."""
+    """The writer of one kind of target. The engine calls these methods in the order in which they stand here."""
 
     target: Location
     variables: list[Stacks]
@@ -58,7 +63,7 @@ class Sink(Protocol):
         """Decide where each stack goes and what it may replace, or refuse the target. Changes nothing."""
 
     def claim(self) -> bool:
-        """Take the target for this run. False if another run has changed it since `plan`."""
+        """Take the target for this run. Returns False if another run has changed it since `plan`."""
 
     def resume(self, run: "JobRun") -> None:
         """Hand each block that an earlier run has finished to `JobRun.keep`. Changes nothing."""
@@ -67,25 +72,25 @@ class Sink(Protocol):
         """How many blocks are left to write."""
 
     def writes(self) -> Batches:
-        """The work that is left. It must not touch anything that the target cannot do without."""
+        """The blocks that are left to write. Writing them must not change any finished data in the target."""
 
     def assemble(self, run: "JobRun") -> None:
         """Join the blocks of the stacks that are whole, if the format needs that."""
 
     def unreplaced(self) -> set[str]:
-        """The stored results that `commit` would delete, and that no stack which has succeeded takes the place of."""
+        """The names of the stored results that `commit` would delete though this run has no new version of them."""
 
     def commit(self, run: "JobRun") -> None:
         """Let the new data take the place of the old, flush it, and mark the target as finished."""
 
 
 def unreplaced(stored: Iterable[str], new: Sequence[tuple[str, bool]]) -> set[str]:
-    """For `Sink.unreplaced`: the stored names that are not among the new ones, or that one has which has failed."""
+    """The stored names that lack a new version. ``new`` has each new stack's name, and whether it has failed."""
     return set(stored) - ({name for name, _ in new} - {name for name, has_failed in new if has_failed})
 
 
 class _TargetError(StoreError):
-    """A full disk or a dead server is no bad stack: every other would fail too."""
+    """A write has failed, as on a full disk. It stops the run, since every other write would fail too."""
 
 
 def _run_writes(writes: Sequence[tuple[Any, Sequence[tuple[Any, slice]]]], *chunks: Any) -> list[Any]:
@@ -100,10 +105,10 @@ def _run_writes(writes: Sequence[tuple[Any, Sequence[tuple[Any, slice]]]], *chun
 
 
 def _calls(writes: Sequence[Write]) -> list[Call]:
-    """One task for all the writes that start in one dask chunk of one stack, whichever their variable."""
+    """Join the writes into tasks, so that what the variables of one block share is computed once."""
     tasks: dict[Any, list[Write]] = {}
     for write in writes:
-        tasks.setdefault(frozenset(write.blocks[0].chunk().items()), []).append(write)
+        tasks.setdefault(write.task, []).append(write)
     calls = []
     for own in tasks.values():
         keys: list[Any] = []
@@ -118,7 +123,7 @@ def _calls(writes: Sequence[Write]) -> list[Call]:
 
 
 class JobRun:
-    """One run of a job: its options, and what has become of its blocks."""
+    """One attempt at a job: it computes blocks, and records which were written, kept or have failed."""
 
     def __init__(self, variables: Sequence[Stacks], skip_failed: bool = False, is_dry: bool = False) -> None:
         self.variables, self.skip_failed, self.is_dry = variables, skip_failed, is_dry
@@ -141,7 +146,7 @@ class JobRun:
         self.outcome.kept += len(blocks)
 
     def leave(self, name: str, reason: str) -> None:
-        """Say that a stack is not written, since that would lose what the target holds in its place."""
+        """Note that a stack is not written, since it would replace stored data that cannot be made again."""
         self.at_stake[name] = reason
 
     def fail(self, blocks: Sequence[Block], failure: Failure) -> None:
@@ -207,7 +212,7 @@ class JobRun:
 
 
 def _fail_gaps(run: JobRun) -> None:
-    """NaN frames are taken for padding block by block. Only the whole stack shows one that lies before its end."""
+    """Fail the integer stacks that have NaN frames before their end. Block by block, those look like padding."""
     for stacks in (stacks for stacks in run.variables if stacks.dtype.kind != "f"):
         for row in np.flatnonzero((stacks.frames < stacks.found * stacks.sizes.get("z", 1)) & ~stacks.failed):
             cause = f"It holds NaN, which {stacks.dtype} cannot. Write floats, or choose a value with `.fillna`."
@@ -244,14 +249,14 @@ def run_job(sink: Sink, skip_failed: bool = False) -> Outcome:
 
 
 def describe_job(sink: Sink) -> Iterator[str]:
-    """What `run_job` would do, or the error that it would raise before any work. Writes nothing."""
+    """Lines that say what `run_job` would do. Raises what that would raise before any work, and writes nothing."""
     sink.plan(run := JobRun(sink.variables, is_dry=True))
     sink.resume(run)
     stacks, tasks, size = set[tuple[Stacks, int]](), 0, 0
     for batch in sink.writes():
         blocks = [block for write in batch for block in write.blocks]
         stacks.update((block.stacks, block.row) for block in blocks)
-        tasks += len({frozenset(write.blocks[0].chunk().items()) for write in batch})
+        tasks += len({write.task for write in batch})
         size += sum(block.pixels * block.stacks.dtype.itemsize for block in blocks)
     work = f"{plural(len(stacks), 'stack')} in {plural(tasks, 'task')}"
     yield f"To do: {work}, {readable_bytes(size)} before compression."

@@ -1,4 +1,4 @@
-"""What decides whether a result may go to a target: which job it is, what it reads, and whether that has changed."""
+"""Checks before a result is written: which job it is, which files it reads, and whether those have changed."""
 
 import contextlib
 import io
@@ -82,7 +82,10 @@ def _inputs_of(datasets: Iterable[xr.Dataset]) -> Iterable[Any]:
 
 
 def require_whole_source(datasets: Iterable[xr.Dataset], target: Location) -> None:
-    """Call before a run deletes stored data, which may be all that is left of a file that cannot be read now."""
+    """Raise if a source file was left out as unreadable. Call this before a run deletes stored data.
+
+    That data may be all that is left of the file.
+    """
     if files := sorted({file for thing in _inputs_of(datasets) for file in getattr(thing, "unreadable", ())}):
         raise StoreError(
             f"{first_and_more(files)} is not whole, and this run would delete data in {target} that may have come "
@@ -100,19 +103,17 @@ def refuse_own_source(datasets: Iterable[xr.Dataset], target: Location) -> None:
         else:
             sources.update([Location.of(str(thing.filename))] if isinstance(thing, np.memmap) else thing.reads_from)
     if source := target.first_overlap(sources):
-        raise StoreError(
-            f"{target} is, holds or lies in the source {source}. Inputs are never written to: choose another target."
-        )
+        raise StoreError(f"{target} overlaps the source {source}. Inputs are never written to: choose another target.")
 
 
 def crc32(values: np.ndarray[Any, Any]) -> int:
-    """Of an array's bytes, ten times as fast as zlib's."""
+    """The CRC-32 of an array's bytes, ten times as fast as with zlib."""
     content: Any = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
     return int(imagecodecs.deflate_crc32(content))
 
 
 def _full_name(thing: Any) -> str:
-    """Of a function or a class, or else of the object's class."""
+    """The module and name of a function or a class, or else of the object's class."""
     if isinstance(thing, types.FunctionType):  # `functools.wraps` lends a function another's module
         is_numpy = (module := thing.__globals__.get("__name__", "")).startswith("numpy.")
         return f"{thing.__module__ if is_numpy else module}.{thing.__name__}"
@@ -162,7 +163,7 @@ def foreign_fingerprint(array: Any) -> int:
 
 
 def job_of(datasets: Iterable[xr.Dataset], dtype: np.dtype[Any] | None = None) -> str:
-    """Equal for results that may share a target: the same steps from the same origin, or plain copies.
+    """The id of a job. It is equal for the same steps from the same source, and for all plain copies.
 
     Tables beside the images do not count, so the command, which adds its checks, is the same job as `denoise` alone.
     """

@@ -1,4 +1,4 @@
-"""Image files into an archive."""
+"""Copying image files into an archive."""
 
 import xarray as xr
 
@@ -28,7 +28,7 @@ def _known_fovs(archive: Location) -> KnownFovs:
 def find_stacks(
     source: Source, archive: Location, pattern: str | None, axes: str | None, dataset: str | None, overwrite: bool
 ) -> dict[str, xr.Dataset]:
-    """The source's datasets, with FOVs numbered as the archive has them, or after its last."""
+    """Open a source for ingesting. FOVs that the archive has keep their numbers, and new ones get the next."""
     root = Location.of(source)
     if format_by_suffix(archive) != "archive":
         raise InputError(f"An archive's name ends in .zarr (and not .ome.zarr), unlike {archive}.")

@@ -1,4 +1,4 @@
-"""Writing a result."""
+"""`save`: choosing the sink for a target, and running the engine on it."""
 
 import math
 import os
@@ -30,6 +30,7 @@ _LARGEST_TILE = 2300**2
 
 
 def format_by_suffix(target: Location) -> Format | None:
+    """The format that a target's suffix stands for, or None if it has no such suffix."""
     name = target.name.lower()
     if name.endswith(".zarr"):
         return "ome.zarr" if name.endswith(".ome.zarr") else "archive"
@@ -58,6 +59,7 @@ def format_of(target: Source, folder_format: str | None) -> Format:
 
 
 def as_groups(result: Any, axes: str | None = None) -> dict[str, xr.Dataset]:
+    """Any result that `save` takes, as Datasets by their group names."""
     if isinstance(result, Mapping) and not isinstance(result, xr.Dataset):
         return {name: next(iter(as_groups(part, axes).values())) for name, part in result.items()}
     result = with_our_names(result, axes)
@@ -70,7 +72,7 @@ def as_groups(result: Any, axes: str | None = None) -> dict[str, xr.Dataset]:
 
 
 def _with_facts_loaded(dataset: xr.Dataset) -> xr.Dataset:
-    """``.chunk`` makes coordinates lazy too, but planning needs each FOV's source."""
+    """Compute the coordinates that describe each FOV, which ``.chunk`` makes lazy and planning needs."""
     facts = [name for name in FOV_FACTS if name in dataset.coords and dataset[name].chunks is not None]
     return dataset.assign_coords({name: dataset[name].variable.compute() for name in facts}) if facts else dataset
 
@@ -108,7 +110,7 @@ def sink_for(
 
 
 def describe_saving(sink: Sink) -> Iterator[str]:
-    """What `save` would do, or the error that it would raise before any work. Writes nothing."""
+    """The lines of a dry run: the work that is left, and the memory that each worker needs."""
     yield from describe_job(sink)
     needs = [0]
     for stacks in sink.variables:  # a chunk as read, its result and its encoding, and a denoiser's work on one tile

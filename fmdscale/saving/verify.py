@@ -15,6 +15,8 @@ from fmdscale.progress import Progress
 
 
 class Damage(NamedTuple):
+    """A shard that `verify` has found fault with: its stack's labels, its path in the store, and the problem."""
+
     stack: str
     shard: str
     problem: str

@@ -36,7 +36,7 @@ def test_one_place_has_one_name(tmp_path):
 
 
 def test_an_unknown_kind_of_storage_is_named(cli):
-    assert "nfs9:// is no kind of storage" in cli("info", "nfs9://lab/a.zarr").error
+    assert "nfs9:// is not a kind of storage" in cli("info", "nfs9://lab/a.zarr").error
 
 
 @pytest.mark.parametrize("has_links", [True, False])

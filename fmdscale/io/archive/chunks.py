@@ -1,6 +1,6 @@
-"""Zarr v3's chunks, as Blosc with a CRC-32C, and the index that packs them into a shard.
+"""Encoding Zarr v3 chunks, as Blosc with a CRC-32C, and the index that packs them into a shard.
 
-zarr itself spends 150 microseconds on each, in one thread.
+The zarr library could do it, but spends 150 microseconds on each chunk, in one thread.
 """
 
 from collections.abc import Mapping
@@ -25,12 +25,14 @@ def compression(dtype: np.dtype[Any]) -> dict[str, Any]:
 
 
 def zarr_codecs(dtype: np.dtype[Any]) -> list[Any]:
+    """The codecs with which the zarr library reads these chunks."""
     from zarr.codecs import BloscCodec, Crc32cCodec
 
     return [BloscCodec(**compression(dtype)), Crc32cCodec()]
 
 
-def checksum(data: bytes) -> bytes:
+def crc32c(data: bytes) -> bytes:
+    """The four bytes of checksum that Zarr appends to a chunk or an index."""
     return int(google_crc32c.value(data)).to_bytes(4, "little")
 
 
@@ -42,15 +44,19 @@ def _encode(chunk: Array) -> list[bytes]:
     data: Any = imagecodecs.blosc_encode(
         pixels, codec["clevel"], compressor=codec["cname"], shuffle=1, typesize=chunk.itemsize, numthreads=1
     )
-    return [data, checksum(data)]
+    return [data, crc32c(data)]
 
 
 def decode(data: bytes, dtype: np.dtype[Any]) -> Array:
+    """Decompress one chunk, without its checksum, into a flat array."""
     return np.frombuffer(imagecodecs.blosc_decode(data, numthreads=1), dtype.newbyteorder("<"))
 
 
 def pack(chunks: Mapping[tuple[int, ...], Array], grid: tuple[int, ...]) -> tuple[list[bytes], Array]:
-    """The bytes of these 2-D chunks, by their places in a shard's grid, and its index. All-NaN ones are left out."""
+    """Compress 2-D chunks, given by their places in a shard's grid, into its bytes and its index.
+
+    Chunks that are all NaN are left out.
+    """
     pixels = max((chunk.size for chunk in chunks.values()), default=1)
     encoded = parallel_map_in_runs(_encode, list(chunks.values()), pixels, own_cores())
     index, offset = np.full((*grid, 2), EMPTY, "<u8"), 0
@@ -62,4 +68,5 @@ def pack(chunks: Mapping[tuple[int, ...], Array], grid: tuple[int, ...]) -> tupl
 
 
 def encode_index(index: Array) -> list[bytes]:
-    return [index.tobytes(), checksum(index.tobytes())]
+    """A shard's index and its checksum, which end the file."""
+    return [index.tobytes(), crc32c(index.tobytes())]

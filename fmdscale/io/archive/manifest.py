@@ -1,4 +1,7 @@
-"""What a store holds, in one file that is replaced atomically: the only thing that opening reads."""
+"""The manifest: one file that lists a store's stacks, labels and tables.
+
+It is replaced atomically, and is all that opening a store reads.
+"""
 
 import io
 import json
@@ -31,7 +34,7 @@ STAGING = f"{OWN_FOLDER}/next"  # shards that will replace stored ones, and at l
 
 @dataclass
 class StoredImages:
-    """An image variable. Its lineage is in the store's own order, with stacks as they were appended."""
+    """One image variable of a store. Its lineage has the stacks in the order in which they were appended."""
 
     path: str
     sizes: dict[str, int]
@@ -43,7 +46,7 @@ class StoredImages:
 
     @property
     def dims(self) -> tuple[str, ...]:
-        """Those that tell its stacks apart."""
+        """The dimensions that tell its stacks apart."""
         return stack_dims(self.sizes)
 
     @property
@@ -59,7 +62,7 @@ class StoredImages:
         return "/".join(map(str, (self.path, "c", *stack, *self._index(starts), 0, 0)))
 
     def permanent_ids(self, places: Array) -> Array:
-        """Where version 0.1.0 recorded none, the stack's id serves."""
+        """The ids that these stacks keep when they are replaced. For those of version 0.1.0, their stack ids."""
         ids, table = rows_of(self.lineage.ids, self.dims, places), self.provenance.get("permanent_id")
         recorded = ids if table is None else rows_of(table, self.dims, places)
         return np.where(recorded == 0, ids, recorded)
@@ -70,7 +73,10 @@ class StoredImages:
         return np.zeros(len(places), np.uint64) if table is None else rows_of(table, self.dims, places)
 
     def revisions(self, places: Array) -> Array:
-        """That count in the upper 32 bits. The lower are of the stack's id, since an archive's copies can diverge."""
+        """A version number for each stack: its count of replacements in the upper 32 bits, and its id in the lower.
+
+        The count alone would not do, since two copies of an archive can each replace a stack once.
+        """
         ids = rows_of(self.lineage.ids, self.dims, places)
         return self.replacements(places) << np.uint64(32) | ids & np.uint64(2**32 - 1)
 
@@ -90,7 +96,7 @@ class StoredImages:
 
 @dataclass
 class Group:
-    """One frame format: its images, and its labels and other small variables."""
+    """One dataset of a store: the images of one frame format, with their labels and other small variables."""
 
     images: dict[str, StoredImages] = field(default_factory=dict)
     tables: xr.Dataset = field(default_factory=xr.Dataset)
@@ -99,6 +105,8 @@ class Group:
 
 @dataclass
 class Manifest:
+    """Everything that a store holds, apart from the pixels."""
+
     origin: str  # stays the same as the store grows
     groups: dict[str, Group]  # the first is the store's root
 
@@ -123,12 +131,13 @@ class Manifest:
                 yield from (images.shard(root, stack, starts, name_of(stack)) for stack, starts in images.blocks())
 
     def strays(self, files: Iterable[str]) -> list[str]:
-        """Those of the store's files that lie where a shard would, but belong to no stack."""
+        """Those of the store's files that are named like shards, but belong to no stack."""
         paths = "|".join(re.escape(images.path) for images in self.images)
         return sorted(set(filter(re.compile(rf"({paths})/c(/\d+)+").fullmatch, files)) - self.shard_keys())
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
+    """The manifest as a zip file: a JSON header, and an entry for each table."""
     entries: dict[str, bytes] = {}
 
     def file_of(values: Array) -> str:
@@ -219,6 +228,7 @@ def _decode(data: bytes, root: Location) -> Manifest:
 
 
 def decode_manifest(data: bytes, root: Location) -> Manifest:
+    """The inverse of `encode_manifest`. ``root`` names the store in errors."""
     try:
         return _decode(data, root)
     except (StoreError, MemoryError):
@@ -231,13 +241,13 @@ def decode_manifest(data: bytes, root: Location) -> Manifest:
 
 
 def read_manifest(root: Location) -> Manifest | None:
-    """None if no job has finished here."""
+    """A store's manifest, or None if it has none, as before its first run has finished."""
     data = (root / MANIFEST).read_if_present()
     return None if data is None else decode_manifest(data, root)
 
 
 def refuse_stripped_store(root: Location) -> None:
-    """For a place without a claim: raise if it is a store of ours that has lost its hidden files, as in a copy."""
+    """Raise if this place, which has no claim, is a store of ours that has lost its hidden files."""
     name, document = root.name.lower(), root / ROOT_DOCUMENT
     may_be_ours = name.endswith(".zarr") and not name.endswith(".ome.zarr") and not root.is_file()
     if may_be_ours and document.is_visible() and re.search(rb'"fmdscale":\s*{\s*"format"', document.read()):

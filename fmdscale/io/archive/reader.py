@@ -1,4 +1,4 @@
-"""A finished store as lazy datasets."""
+"""Opening a finished store as lazy datasets."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,6 +20,8 @@ from fmdscale.schema import FOV_DIMS, SERIES_DIMS, stack_namer
 
 
 class _ShardFinder:
+    """Makes the loaders of one stored image variable. It maps positions in the sorted labels to stored ones."""
+
     def __init__(
         self, root: Location, images: StoredImages, tables: xr.Dataset, order: dict[str, Any], dtype: Any
     ) -> None:
@@ -32,7 +34,7 @@ class _ShardFinder:
         return [self.root]
 
     def permanent_ids(self, stacks: Array) -> tuple[Array, Array]:
-        """Each stack's number for life, which outlasts a replacement and which no other has, and its revision."""
+        """Each stack's permanent id, which stays when the stack is replaced, and its revision."""
         images = self.images
         places = stacks.copy()
         for axis, positions in enumerate(self.positions):
@@ -67,7 +69,7 @@ def stack_loader(
 def _read(
     parts: Sequence[tuple[Shard, tuple[int, ...]]], spans: Sequence[slice], whole: tuple[int, int], dtype: Any
 ) -> Array:
-    """A range of a stack's planes and captures, from the shards that hold it and the places where those start."""
+    """Read a range of a stack's planes and captures. ``parts`` has each shard with its first plane and capture."""
     frames = np.empty((*(span.stop - span.start for span in spans), *parts[0][0].frame), dtype)
     for shard, starts in parts:
         held = [
@@ -81,7 +83,7 @@ def _read(
 
 
 def as_opened(lineage: Lineage, dtype: Any, masked: bool) -> tuple[Lineage, np.dtype[Any]]:
-    """Masking makes integers another array, with ids of its own."""
+    """The lineage and dtype of stored images once opened. Masking turns integers into floats, with other ids."""
     if masked and np.dtype(dtype).kind != "f":
         return replace(lineage, ids=masked_ids(lineage.ids)), masked_dtype(dtype)
     return lineage, masked_dtype(dtype) if masked else np.dtype(dtype)
@@ -106,4 +108,5 @@ def _open_group(root: Location, origin: str, group: Group, masked: bool) -> xr.D
 
 
 def open_store(root: Location, manifest: Manifest, masked: bool) -> dict[str, xr.Dataset]:
+    """Every group of a store as a lazy Dataset, with its labels sorted."""
     return {name: _open_group(root, manifest.origin, group, masked) for name, group in manifest.groups.items()}

@@ -1,4 +1,4 @@
-"""One Zarr v3 shard, encoded whole.
+"""Reading and writing one Zarr v3 shard, the file that holds one block.
 
     frames (Blosc, each with a CRC-32C) | metadata (JSON) | footer | index (with a CRC-32C)
 
@@ -33,6 +33,8 @@ EDITED = "edited by another program"
 
 @dataclass(frozen=True)
 class Shard:
+    """The file of one block, with the layout and the id that it must have. Reading it tests both."""
+
     location: Location
     slots: tuple[int, int]  # planes and captures
     frame: tuple[int, int]
@@ -41,7 +43,7 @@ class Shard:
     stack: str  # for messages
 
     def _damaged(self, problem: str) -> ShardError:
-        remedy = "Run `fmdscale verify`, then the job that wrote it."
+        remedy = "Run `fmdscale verify` on the store, and then the command that wrote it."
         error = ShardError(f"{self.stack}: shard {self.location} is {problem}. {remedy}")
         error.problem = problem
         return error
@@ -51,7 +53,7 @@ class Shard:
         return 16 * math.prod(self.slots) + 4
 
     def encode(self, frames: Array, metadata: dict[str, Any]) -> list[bytes]:
-        """The file's parts for ``(plane, capture, y, x)``. All-NaN frames take no space."""
+        """The file's bytes, in parts, for frames as ``(plane, capture, y, x)``. All-NaN frames take no space."""
         parts, index = chunks.pack({place: frames[place] for place in np.ndindex(frames.shape[:2])}, self.slots)
         text = json.dumps(metadata, default=plain_value).encode()
         footer = _FOOTER.pack(_MAGIC, self.block_id, len(text), google_crc32c.value(text))
@@ -64,9 +66,9 @@ class Shard:
             raise self._damaged("missing") from None
 
     def _trailer(self, data: bytes) -> tuple[Array, int, int]:
-        """The index, and the metadata's length and checksum."""
+        """Check the end of the file, and return the index and the metadata's length and checksum."""
         tail = data[-self._index_size - _FOOTER.size :]
-        if len(tail) < self._index_size + _FOOTER.size or chunks.checksum(tail[_FOOTER.size : -4]) != tail[-4:]:
+        if len(tail) < self._index_size + _FOOTER.size or chunks.crc32c(tail[_FOOTER.size : -4]) != tail[-4:]:
             raise self._damaged("truncated or corrupt")
         magic, block_id, length, checksum = _FOOTER.unpack_from(tail)
         if magic != _MAGIC and block_id != self.block_id:  # a good index, but no footer
@@ -84,7 +86,7 @@ class Shard:
         return dict(json.loads(text))
 
     def read_metadata(self) -> dict[str, Any]:
-        """Reads only the shard's end."""
+        """The block's metadata, for which only the end of the file is read."""
         return self._metadata(self._fetch(-self._index_size - _FOOTER.size - _USUAL_METADATA))
 
     def _chunk(self, data: bytes, entry: Array, start: int = 0) -> bytes | None:
@@ -94,19 +96,19 @@ class Shard:
             return None
         offset -= start
         chunk = data[offset : offset + size - 4]
-        if chunks.checksum(chunk) != data[offset + size - 4 : offset + size]:
+        if chunks.crc32c(chunk) != data[offset + size - 4 : offset + size]:
             raise self._damaged("corrupt")
         return chunk
 
     def check(self) -> dict[str, Any]:
-        """Test every checksum."""
+        """Read the whole file, test every checksum, and return the block's metadata."""
         data = self._fetch()
         for entry in self._trailer(data)[0].reshape(-1, 2):
             self._chunk(data, entry)
         return self._metadata(data)
 
     def _ranges(self, index_of: tuple[slice, slice]) -> tuple[Array, list[tuple[bytes, int]]]:
-        """That part of the index, and for each of its planes the bytes of its frames and where they start."""
+        """Fetch some of the frames: their part of the index, and for each plane its bytes and their offset."""
         size = self._index_size + _FOOTER.size
         trailer = self._fetch(-size)[-size:]
         index, planes = self._trailer(trailer)[0][index_of], []

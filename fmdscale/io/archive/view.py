@@ -23,7 +23,7 @@ def _jsonable(attrs: dict[Any, Any]) -> dict[str, Any]:
 
 
 def _viewed(values: Array) -> Array:
-    """Zarr's text is UTF-8, which a file's name need not be."""
+    """The values with any text made valid UTF-8, which Zarr needs and a file's name need not be."""
     if values.dtype.kind != "O":
         return values
     texts = [text and text.encode(errors="backslashreplace").decode() for text in values.flat]
@@ -31,7 +31,7 @@ def _viewed(values: Array) -> Array:
 
 
 def _describe_sparse(store: Any, path: str, table: xr.Variable) -> None:
-    """In a chunk for each label of its first dimension, so that it is never held whole."""
+    """Write a sparse table with a chunk for each label of its first dimension, so it is never dense in memory."""
     import zarr
 
     array = zarr.create_array(
@@ -92,7 +92,10 @@ def _describe_group(store: Any, path: str, group: Group, version: int) -> None:
 
 
 def write_view(root: Location, manifest: Manifest, files: Iterable[str]) -> None:
-    """Replace the view among the store's ``files``. The root document goes last: xarray opens nothing without it."""
+    """Write the Zarr metadata and small arrays, in place of any among the store's ``files``.
+
+    The root document goes last, since xarray opens nothing without it.
+    """
     import zarr  # only here, since a job that writes a TIFF need not wait for it
 
     documents: dict[str, Any] = {}

@@ -22,6 +22,7 @@ _LOCK_SECONDS = 10  # a lock is held for two small requests, so one that stays t
 
 
 def in_bucket(protocol: str, path: str) -> "CloudObject":
+    """The location of a path in a bucket."""
     protocol = _ALIASES.get(protocol, protocol)
     if protocol in EXTRAS and re.match(r"[^/]*[:@]", path):
         raise InputError(f"{protocol}:// takes a bucket's name, and no keys. Give those in the environment.")
@@ -29,6 +30,8 @@ def in_bucket(protocol: str, path: str) -> "CloudObject":
 
 
 class CloudObject(RemoteLocation):
+    """An object or a prefix in a bucket, reached through fsspec."""
+
     can_list = True
 
     def spellings(self) -> set[str]:
@@ -76,9 +79,10 @@ class CloudObject(RemoteLocation):
             self._create_under_lock(content)
 
     def _create_under_lock(self, content: bytes) -> None:
-        """For a server without conditional writes. Each writer puts a lock object beside the file and lists the folder.
+        """Create the file exclusively on a server that has no conditional writes.
 
-        Of two writers, at least one sees the other's lock. It takes its own away, and tries again a little later.
+        Each writer puts a lock object beside the file and lists the folder. Of two writers, at least one sees the
+        other's lock. That one removes its own, and tries again a little later.
         """
         first_seen: dict[str, float] = {}
         while True:
@@ -129,12 +133,14 @@ class CloudObject(RemoteLocation):
 
 
 class S3Object(CloudObject):
+    """An object or a prefix on S3, where reads and deletes need more care than s3fs takes."""
+
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
-        """Always as a range, since s3fs spends a second request on the size of an object that it reads whole."""
+        """Read with a range header always, which saves the request that s3fs spends on an object's size."""
         return super().read(start or 0, stop)
 
     def _delete(self, paths: Sequence[str]) -> None:
-        """S3 answers a bulk delete with success and a list of the keys that it kept, which s3fs drops."""
+        """Delete in bulk. S3 reports success with a list of the keys that it kept, which s3fs would ignore."""
         for start in range(0, len(paths), _MOST_KEYS):
             self.attempt(partial(self._delete_together, paths[start : start + _MOST_KEYS]))
 

@@ -27,6 +27,8 @@ Mount = tuple[str, Path, Path]  # the device, the folder of it that is mounted, 
 
 
 class LocalPath(Location):
+    """A file or a folder on a local or mounted disk."""
+
     is_local = True
     can_list = True
 
@@ -181,6 +183,7 @@ class LocalPath(Location):
 
 
 def file_info(status: os.stat_result) -> FileInfo:
+    """A file's size, fingerprint and time, from the result of ``os.stat``."""
     return FileInfo(status.st_size, f"{status.st_size}:{status.st_mtime}", status.st_mtime)
 
 
@@ -197,7 +200,7 @@ def _walk(root: str) -> Iterator[str]:
 
 
 def _rename(path: str, target: str) -> bool:
-    """False if the two are on different file systems."""
+    """Rename a file. Returns False, and does nothing, if the target is on another file system."""
     try:
         os.replace(path, target)
     except OSError as error:
@@ -251,7 +254,7 @@ def _mounts() -> list[Mount]:
 
 
 def _through_other_mounts(path: Path, mounts: Sequence[Mount]) -> Iterator[Path]:
-    """A bind mount of a subfolder hides the folders above it, which another mount of its device may show."""
+    """The path as other mounts of its device show it. A bind mount of a subfolder hides the folders above that."""
     for device, mounted, place in mounts:
         if mounted.name and path.is_relative_to(place):
             on_device = mounted / path.relative_to(place)
@@ -274,7 +277,7 @@ def _flush(files: Collection[str]) -> None:
 
 
 def _flush_names(files: Collection[str]) -> None:
-    """A new name is lost in a power cut unless its folder is flushed, and that folder may be new too."""
+    """Flush every folder above these files. Until then, a power cut can lose a new name."""
     folders, paths = set[str](), set(files)
     while paths := set(map(os.path.dirname, paths)) - folders:
         folders |= paths
@@ -292,7 +295,7 @@ def _syncfs(descriptor: int) -> None:
 
 
 def _sync(path: str, call: Callable[[int], object]) -> None:
-    """Passes over what this user cannot have written, and file systems that have no such call."""
+    """Flush a path. Skips files that this user cannot have written, and file systems that cannot flush."""
     try:
         descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     except (FileNotFoundError, PermissionError):

@@ -44,6 +44,8 @@ def is_zarr_store(thing: Any) -> bool:
 
 
 class FileInfo(NamedTuple):
+    """What a listing tells about a file, without reading it."""
+
     size: int
     fingerprint: str | None  # changes when the file does; None if the storage gives nothing to tell that by
     modified: float | None = None  # seconds since 1970
@@ -109,7 +111,7 @@ class Location(ABC):
 
     @property
     def place(self) -> "Location":
-        """Where the bytes lie. That is here, unless this is read through a zarr ``Store``."""
+        """Where the bytes are stored. It differs from this location only if that is read through a zarr ``Store``."""
         return self
 
     @abstractmethod

@@ -17,7 +17,7 @@ from fmdscale.io.storage.location import FileInfo, Location, Result, redact
 EXTRAS = {"s3": "s3", "gs": "gcs"}  # of this package, by the protocol that each adds
 
 _RETRY_SECONDS = (0.5, 1, 2, 4, 8)
-_PASSING_STATUSES = (408, 409, 425, 429, 500, 502, 503, 504, 507, 520, 521, 522, 523, 524)
+_TRANSIENT_STATUSES = (408, 409, 425, 429, 500, 502, 503, 504, 507, 520, 521, 522, 523, 524)
 # Each client library has its own errors for a broken connection. One that raised an error has been imported.
 _CONNECTION_ERRORS = {
     "builtins": ("ConnectionError", "TimeoutError"),
@@ -41,7 +41,7 @@ def _filesystem(protocol: str, process: int) -> Any:
         remedy = f"pip install 'fmdscale[{EXTRAS[protocol]}]'" if protocol in EXTRAS else error
         raise InputError(f"{protocol}:// needs another package: {remedy}") from error
     except ValueError as error:
-        raise InputError(f"{protocol}:// is no kind of storage that fsspec knows.") from error
+        raise InputError(f"{protocol}:// is not a kind of storage that fsspec knows.") from error
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -62,10 +62,10 @@ def status_of(error: BaseException) -> int | None:
     return 403 if type(error) is OSError and str(error).startswith("Forbidden") else None
 
 
-def _is_passing(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     """Whether trying again may help: the server is busy, or the connection broke."""
     if (status := status_of(error)) is not None:
-        return status in _PASSING_STATUSES
+        return status in _TRANSIENT_STATUSES
     kinds = [
         getattr(sys.modules.get(module), name, ()) for module, names in _CONNECTION_ERRORS.items() for name in names
     ]
@@ -83,11 +83,13 @@ def _file_info(details: Mapping[str, Any]) -> FileInfo:
 
 
 def normal_url(protocol: str, path: str) -> str:
-    """Many servers read ``a//b`` and ``a/c/../b`` as ``a/b``, so to be safe they count as one place."""
+    """A URL for comparing places. Many servers read ``a//b`` and ``a/c/../b`` as ``a/b``, so they count as one."""
     return f"{protocol}:/{posixpath.normpath('/' + path.lstrip('/'))}"
 
 
 class RemoteLocation(Location):
+    """The base of the locations that are reached over a network."""
+
     @property
     def fs(self) -> Any:
         return _filesystem(self.url.partition("://")[0], os.getpid())
@@ -103,7 +105,7 @@ class RemoteLocation(Location):
         return isinstance(place, RemoteLocation) and any(f"{url}/".startswith(folders) for url in place.spellings())
 
     def attempt(self, action: Callable[[], Result]) -> Result:
-        """Passing faults are retried for about 15 seconds."""
+        """Call ``action``, and retry it for about 15 seconds if the fault is transient."""
         pauses = iter(_RETRY_SECONDS)
         while True:
             try:
@@ -115,7 +117,7 @@ class RemoteLocation(Location):
                 # Never chained: the cause's own text may hold a signed URL.
                 if isinstance(cause, FileNotFoundError) or status == 404:
                     raise self._missing() from None
-                if not _is_passing(error) or (pause := next(pauses, None)) is None:
+                if not _is_transient(error) or (pause := next(pauses, None)) is None:
                     text = redact(getattr(cause, "strerror", None) or cause) or type(cause).__name__
                     is_denied = status in (401, 403) or isinstance(cause, PermissionError)
                     raise (AccessDenied if is_denied else StorageError)(f"{self}: {' '.join(text.split())}") from None
@@ -167,7 +169,7 @@ class RemoteLocation(Location):
         return [name.rstrip("/") for name in self._below(dict.fromkeys(paths))]
 
     def files(self) -> dict[str, FileInfo]:
-        """The size is -1 where a web server's listing does not give it."""
+        """Every file below, by its relative path. The size is -1 where a web server's listing does not give it."""
         found = self._below(self.attempt(lambda: self.fs.find(self.url, detail=True)))
         return {
             path: FileInfo(-1, None) if details.get("size") is None else _file_info(details)

@@ -19,6 +19,8 @@ def _host(url: str) -> str:
 
 
 class WebAddress(RemoteLocation):
+    """A file or a folder at an ``http://`` or ``https://`` URL."""
+
     def _with_path(self, change: Callable[[str], str]) -> Location:
         path, mark, query = self.url.partition("?")
         return WebAddress(change(path.rstrip("/")) + mark + query)
@@ -31,7 +33,7 @@ class WebAddress(RemoteLocation):
         return self._with_path(lambda path: path.rpartition("/")[0])
 
     def spellings(self) -> set[str]:
-        """With its ``s3://`` or ``gs://`` URL, if it is the web address of an object in a bucket."""
+        """Its normalised URL, and its ``s3://`` or ``gs://`` URL if it is the web address of an object in a bucket."""
         host, path = _host(self.url), unquote(urlsplit(self.url).path)
         endpoints = [("s3", re.escape(_host(os.environ[name]))) for name in _ENDPOINT_VARIABLES if os.getenv(name)]
         urls = {normal_url("http", host + path)}
@@ -41,11 +43,11 @@ class WebAddress(RemoteLocation):
         return urls
 
     def _true_cause(self, error: Exception) -> BaseException:
-        """fsspec calls a web file missing whatever went wrong."""
+        """The error behind fsspec's FileNotFoundError, which it raises whatever went wrong."""
         return (isinstance(error, FileNotFoundError) and error.__cause__) or error
 
     def is_file(self) -> bool:
-        """A server cannot tell, so this goes by the name."""
+        """Whether the name looks like a file's. A web server does not tell files from folders."""
         return "." in self.name and not self.name.lower().endswith(".zarr")
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:

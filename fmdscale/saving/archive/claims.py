@@ -13,6 +13,8 @@ from fmdscale.saving.refusals import another_job, not_ours, taken_over
 
 
 class Claim(NamedTuple):
+    """The small file that says which job a store belongs to."""
+
     job: str
     origin: str  # stays the same as the store grows
     unfinished: bool = False  # until its first manifest is written, which tells such a store from one that lost it
@@ -33,6 +35,7 @@ def check_token(root: Location, token: bytes) -> None:
 
 
 def read_claim(target: Location) -> Claim | None:
+    """A store's claim, or None if it has none."""
     if (text := (target / CLAIM).read_if_present()) is None:
         return None
     try:
@@ -42,13 +45,13 @@ def read_claim(target: Location) -> Claim | None:
 
 
 def _holds_foreign_objects(target: Location) -> bool:
-    """Some S3 servers go on listing folders after their last object is removed."""
+    """Whether a bucket's prefix has files but no claim. Some servers go on listing folders that are empty."""
     files = [name for name in target.files() if name == CLAIM or not name.startswith(f"{OWN_FOLDER}/")]
     return bool(files) and CLAIM not in files
 
 
 def find_claim(target: Location, job: str, overwrite: bool) -> Claim | None:
-    """The claim that is there, if the job may go on. Writes nothing."""
+    """The target's claim, or None if it is empty. Raises if this job may not write there. Writes nothing."""
     is_file = target.is_file()
     # Listed first: a run that starts meanwhile makes its claim before anything else.
     is_taken = is_file or any(name != OWN_FOLDER and not is_system_file(name) for name in target.entries())
@@ -62,11 +65,12 @@ def find_claim(target: Location, job: str, overwrite: bool) -> Claim | None:
 
 
 def new_claim(job: str, unfinished: bool = False) -> Claim:
+    """A claim with a new random origin, which is how results made from the store will know it."""
     return Claim(job, uuid.uuid4().hex, unfinished)
 
 
 def claim_empty(target: Location, job: str) -> Claim:
-    """Of jobs that race for it, one wins. Another run of that job joins it."""
+    """Claim an empty target. If jobs race for it, one wins; other runs of that job join it, and the rest raise."""
     with contextlib.suppress(FileExistsError):
         (claim := new_claim(job, unfinished=True)).write(target, exclusive=True)
         return claim

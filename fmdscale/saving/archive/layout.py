@@ -1,4 +1,4 @@
-"""One group of a store as it will be: what it holds now, with a dataset's stacks placed among that."""
+"""Planning one group of a store: where each of a dataset's stacks goes, among those that are stored already."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ import xarray as xr
 from fmdscale import __version__
 from fmdscale.datasets import source_paths
 from fmdscale.grids import Array, grown, is_among, on_grid, rows_of
-from fmdscale.io.archive.manifest import Group, StoredImages
+from fmdscale.io.archive.manifest import StoredImages
 from fmdscale.lineage import Lineage, digest, lineage_of, mix
 from fmdscale.saving.archive.matching import PROVENANCE, Comparer, match_fovs, provenance_of
 from fmdscale.saving.archive.storable import storable_attrs
@@ -48,7 +48,7 @@ def _without_stacks(stacks: Stacks, path: str, sizes: dict[Hashable, int]) -> St
 
 
 class Placement:
-    """What becomes of each row of one image variable: it is new, the same as a stored stack, replaces one, or is left.
+    """The plan for each stack of one image variable: it is new, is stored already, replaces one, or is left out.
 
     Args:
         before: The variable as it is stored, on the new grid.
@@ -65,11 +65,11 @@ class Placement:
         self.deletes = False  # whether it replaces a stack only because the user has asked for that
         self.planned = before  # with every stack that this run covers
 
-    def decide(self, old: Group, comparer: Comparer, is_copy: bool, may_replace: bool) -> None:
-        """A stored stack is replaced only where that loses nothing, or with ``may_replace``."""
+    def decide(self, comparer: Comparer, is_copy: bool, may_replace: bool) -> None:
+        """Compare each stack with the one in its place. That is replaced only without loss, or with ``may_replace``."""
         stacks = self.stacks
         if self.stored_captures.any():
-            known = provenance_of(old, self.before, self.places)
+            known = provenance_of(comparer.old, self.before, self.places)
             is_own = np.isin(known["root"], np.array([0, digest(stacks.lineage.origin)], np.uint64)) | (not is_copy)
             is_known = (self.stored_ids == stacks.ids) | (known["alias"] == stacks.ids)
             self.is_same = (self.stored_captures > 0) & is_own & is_known
@@ -96,7 +96,7 @@ class Placement:
 
     @property
     def rows(self) -> Array:
-        """Those that this run covers and that have not failed."""
+        """The rows that this run writes or keeps, without those that have failed."""
         return np.flatnonzero(((self.stored_captures == 0) | self.is_same | self.replaces) & ~self.stacks.failed)
 
     def left_out(self, rows: Array) -> Array:
@@ -135,12 +135,18 @@ class Placement:
         return replace(before, lineage=lineage, provenance=provenance)
 
     def finish(self) -> StoredImages:
-        """A stack that failed stays what it was. After a foreign operation, only the pixels tell a stack's length."""
+        """The variable as the new manifest lists it. A stack that has failed keeps its stored version.
+
+        After an operation of the user's, each stack's length is known only now, from its pixels.
+        """
         return self._with_rows(self.rows, self.stacks.captures if self.stacks.lineage.is_tracked else self.stacks.found)
 
 
 class Layout:
-    """New labels are appended. Old ones keep their positions, where their shards are."""
+    """The grid of labels of one group after this run, and a `Placement` for each image variable.
+
+    New labels are appended. Stored ones keep their positions, since those are in their shards' paths.
+    """
 
     def __init__(
         self, dataset: xr.Dataset, variables: Sequence[Stacks], prefix: str, comparer: Comparer, is_copy: bool
@@ -156,7 +162,7 @@ class Layout:
                 raise needs_overwrite(f"Only one of the store and the result has labels along {dim}.")
         for stacks in (stacks for stacks in variables if stacks.name in old.images):
             _check_fit(stacks, old.images[stacks.name])
-            stacks.cut(old.images[stacks.name].block)
+            stacks.use_blocks(old.images[stacks.name].block)
 
         moved, duplicates = match_fovs(dataset, variables, comparer, is_copy)
         self.labels: dict[str, xr.Variable] = {}
@@ -168,7 +174,7 @@ class Layout:
         for stacks in variables:
             if stacks.name not in self.images:
                 self.images[stacks.name] = _without_stacks(stacks, prefix + stacks.name, self.sizes)
-                stacks.cut(self.images[stacks.name].block)
+                stacks.use_blocks(self.images[stacks.name].block)
             places, is_duplicate = self.places_of(stacks.dims, stacks.cells), np.zeros(len(stacks.cells), bool)
             for row, cell in enumerate(map(tuple, stacks.cells[:, :3].tolist())) if moved or duplicates else ():
                 is_duplicate[row] = cell in duplicates
@@ -177,7 +183,7 @@ class Layout:
             self.placements.append(Placement(stacks, self.images[stacks.name], places, is_duplicate))
 
     def _add_labels(self, dim: str, variables: Sequence[Stacks], moved: dict[Any, Any]) -> pd.Index:
-        """Append the dataset's labels, but not those whose stacks all go under other ones."""
+        """Append the dataset's labels along a dimension, leaving out those whose FOVs are all renumbered."""
         given = added = self.dataset.indexes[dim]
         if moved and dim in FOV_DIMS:
             axis = FOV_DIMS.index(dim)

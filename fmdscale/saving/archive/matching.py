@@ -45,7 +45,10 @@ Labels = tuple[Any, Any, int]
 
 
 def provenance_of(group: Group, images: StoredImages, places: Array) -> dict[str, Array]:
-    """Each column at these places. Where an earlier version recorded none, the first ingest's folder is still known."""
+    """The `PROVENANCE` columns of the stacks at these places.
+
+    Version 0.1.0 recorded none, but the folder of a store's first ingest can be told from its origin.
+    """
     zeros = xr.Variable((), np.uint64(0))
     columns = {name: rows_of(images.provenance.get(name, zeros), images.dims, places) for name in PROVENANCE}
     source, origin = group.tables.variables.get("source"), images.lineage.origin
@@ -92,7 +95,7 @@ class Comparer:
 
 
 def has_sources(tables: xr.Dataset) -> bool:
-    """Whether its FOVs are numbered, and each names its source."""
+    """Whether the dataset's FOVs have numbers, and each names its source file."""
     source = tables.variables.get("source")
     if source is None or source.chunks is not None or set(source.dims) != set(FOV_DIMS):
         return False
@@ -133,7 +136,7 @@ def _first_frame(member: tuple[Stacks, int]) -> int | None:
 
 
 def _stored_place(member: tuple[Stacks, int], fov: Cell, old: Group) -> Cell | None:
-    """Where a stored FOV has this stack's channel, if it has that."""
+    """The place of this stack's channel in a stored FOV, or None if that lacks the channel."""
     stacks, row = member
     if (images := old.images.get(stacks.name)) is None:
         return None
@@ -154,7 +157,11 @@ def _match_copies(
     variables: Sequence[Stacks],
     comparer: Comparer,
 ) -> dict[Cell, Cell]:
-    """A namesake from the same folder is the same FOV. A FOV from another folder is, only if its pixels are."""
+    """For an ingest or a plain copy, the stored FOV that each given one is.
+
+    A FOV of the same name from the same folder is the same one. A FOV from another folder is the same only if its
+    pixels are.
+    """
     old, root = comparer.old, digest(variables[0].lineage.origin)
     roots, aliases, by_first = dict[Cell, int](), dict[int, Cell](), defaultdict[int, list[Cell]](list)
     made_from = defaultdict[Cell, set[int]](set)
@@ -207,9 +214,10 @@ def _match_copies(
 def match_fovs(
     dataset: xr.Dataset, variables: Sequence[Stacks], comparer: Comparer, is_copy: bool
 ) -> tuple[dict[Cell, Labels], set[Cell]]:
-    """The store's labels for the dataset's FOVs that get other ones there, and the FOVs that it has by another name.
+    """Find the dataset's FOVs in the store. A stored FOV keeps its labels, and a new one gets a free number.
 
-    A FOV that is stored keeps its place. A new one whose number is taken gets the next.
+    Returns the store's labels for each FOV whose labels change, and the FOVs that are copies of stored ones from a
+    folder of another name.
     """
     old = comparer.old
     is_known = all(stacks.lineage.is_tracked and stacks.dims[:3] == FOV_DIMS for stacks in variables)

@@ -50,6 +50,8 @@ _CHUNK = re.compile(r"(.+)/c(/\d+)+")
 
 
 def _probe(shards: Sequence[tuple[Shard, bool]], may_replace: bool) -> list[Metadata | None]:
+    """The metadata of each shard that is whole, and None for the others. A suspect shard is read in full."""
+
     def metadata_if_whole(shard: Shard, is_suspect: bool) -> Metadata | None:
         try:
             return shard.check() if is_suspect else shard.read_metadata()
@@ -75,7 +77,7 @@ def _write_shard(
 
 
 def _publish(root: Location, manifest: Manifest, content: bytes, files: Sequence[str]) -> None:
-    """Write the manifest and the plain Zarr view. Remove the shards that it lacks, and what kills have left."""
+    """Write the manifest and the plain Zarr view. Remove unlisted shards, and the temporary files of killed runs."""
     if is_new := content != (root / MANIFEST).read_if_present():
         root.remove_all({ROOT_DOCUMENT} & {*files})
         (root / MANIFEST).write([content], durable=True)
@@ -131,17 +133,16 @@ class ArchiveSink:
         self.found = claim = find_claim(root, self.job, self.overwrite)
         self.seen = (root / MANIFEST).read_if_present() if claim else None
         is_begun = claim is not None and claim.job == self.job and claim.unfinished and self.seen is None
+        # Whether the commit deletes all that the store holds now.
         self.clears = self.overwrite and claim is not None and not is_begun
         self.old = {} if self.seen is None or self.clears else decode_manifest(self.seen, root).groups
         self.layouts, first = {}, next(iter(self.old or self.datasets))
         for name, dataset in self.datasets.items():
-            comparer, own = (
-                Comparer(run, root, self.old.get(name, Group())),
-                [s for s in self.variables if s.group == name],
-            )
+            comparer = Comparer(run, root, self.old.get(name, Group()))
+            own = [stacks for stacks in self.variables if stacks.group == name]
             layout = Layout(dataset, own, "" if name == first else f"{name}/", comparer, self.job == COPY)
             for placement in layout.placements:
-                placement.decide(layout.old, comparer, self.job == COPY, self.replace)
+                placement.decide(comparer, self.job == COPY, self.replace)
             check_tables(layout)
             self.layouts[name] = layout
         self.placements = {own.stacks: own for layout in self.layouts.values() for own in layout.placements}
@@ -167,7 +168,7 @@ class ArchiveSink:
         return token.hexdigest().encode()
 
     def _refuse_unknown_shards(self) -> None:
-        """Without its manifest, a store's shards are known only by the run that would write the same."""
+        """For a store that has lost its manifest: raise if it has shards that this run would not write itself."""
         root = self.target
         chunks = {name: found[1] for name in root.files() if (found := _CHUNK.fullmatch(name)) and name[0] != "."}
         documents = {path: (root / path / ROOT_DOCUMENT).read_if_present() for path in set(chunks.values())}
@@ -195,7 +196,7 @@ class ArchiveSink:
         return own.planned.shard(root, tuple(own.places[block.row].tolist()), block.starts, block.name)
 
     def _pending(self) -> Iterator[list[Block]]:
-        """FOV by FOV, and made on demand, since an archive may have millions of blocks."""
+        """The unfinished blocks of each FOV in turn. They are made on demand, since there may be millions."""
         for layout in self.layouts.values():
             rows = [[(own.stacks, row) for row in own.rows.tolist()] for own in layout.placements]
             for _, fov in groupby(heapq.merge(*rows, key=_fov_of), _fov_of):

@@ -1,4 +1,4 @@
-"""What a store can hold. Checked before a target is touched."""
+"""Checking, before a target is touched, that a store can hold a dataset's names, types and sizes."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -14,6 +14,7 @@ _DECODING_ATTRS = ("_FillValue", "missing_value", "scale_factor", "add_offset", 
 
 
 def storable_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """The attributes without those that would make xarray rescale or mask the stored values."""
     return {str(key): value for key, value in attrs.items() if key not in _DECODING_ATTRS}
 
 
@@ -50,10 +51,11 @@ def _check_dataset(dataset: xr.Dataset) -> None:
         if variable.dtype.kind not in "buifmMOUT" or (
             is_objects and not all(isinstance(value, str) for value in _stored_values(variable).flat)
         ):
-            raise InputError(f"{name} holds other things than real numbers, times or text. Convert or drop it.")
+            raise InputError(f"{name} holds values that are not real numbers, times or text. Convert or drop it.")
 
 
 def check_storable(datasets: Mapping[str, xr.Dataset]) -> None:
+    """Raise `InputError` unless every dataset can be written as a group of one store."""
     if not datasets:
         raise InputError("There is nothing to save.")
     for name, dataset in datasets.items():

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fmdscale.grids import Array, blank, cells_of, grown, is_among, on_grid, project, rows_of, unique_cells
+from fmdscale.grids import Array, blank, cells_of, common_part, grown, is_among, on_grid, project, rows_of, unique_cells
 from fmdscale.io.archive.manifest import Group
 from fmdscale.lineage import lineage_of
 from fmdscale.saving.archive.layout import Layout, Placement
@@ -34,7 +34,7 @@ def _projected(parts: Sequence[tuple[Placement, Array]], dims: Sequence[Hashable
 
 
 def _described(owners: Sequence[Placement], dims: Sequence[Hashable]) -> tuple[Array, Array, Array]:
-    """Along these dimensions: the cells of this run's stacks, their places, and those of other stored stacks."""
+    """Along these dimensions: the cells of this run's stacks, their places in the store, and the other stacks'."""
     rows = [own.rows[~own.is_duplicate[own.rows]] for own in owners]
     cells = _projected([(own, own.stacks.cells[at]) for own, at in zip(owners, rows, strict=True)], dims)
     places = _projected([(own, own.places[at]) for own, at in zip(owners, rows, strict=True)], dims)
@@ -49,19 +49,15 @@ def _owners(layout: Layout, dims: Sequence[Hashable]) -> list[Placement]:
     return [own for own in layout.placements if set(dims) <= set(own.stacks.dims)]
 
 
-def _common(first: Array, second: Array) -> tuple[slice, ...]:
-    return tuple(slice(min(sizes)) for sizes in zip(first.shape, second.shape, strict=True))
-
-
 def _check_shared(layout: Layout, name: str, new: xr.Variable, old: xr.Variable, owners: Sequence[Placement]) -> None:
-    """A value must not change under stacks that this run leaves as they are."""
+    """Raise if a value of the table would change that also describes stored stacks which this run leaves alone."""
     dims = _own_dims(layout, new)
     cells, places, others = _described(owners, dims)
     if name not in layout.old.pool_ids:  # such a table stays as it is where the stack's source has changed
         others = _projected([(own, own.left_out(np.arange(len(own.places)))) for own in owners], dims)
     is_shared = is_among(places, others)
     now, before = rows_of(new, dims, cells[is_shared]), rows_of(old, dims, places[is_shared])
-    now, before = now[_common(now, before)], before[_common(now, before)]
+    now, before = now[common_part(now, before)], before[common_part(now, before)]
     if ((now != before) & ~(pd.isna(now) & pd.isna(before))).any():
         raise needs_overwrite(f"The store's {name} would change, but also describes stacks that this run leaves out.")
 
@@ -92,7 +88,7 @@ def check_tables(layout: Layout) -> None:
 
 
 def _merged(layout: Layout, new: xr.Variable, old: xr.Variable | None, carrier: Placement | None = None) -> xr.Variable:
-    """The stored table with the dataset's values laid over it, except where it describes stacks that are left."""
+    """The stored table with the dataset's values written over it, except at the stacks that the run leaves alone."""
     dims, sizes = _own_dims(layout, new), {dim: layout.sizes[dim] for dim in new.dims}
     owners = [carrier] if carrier else _owners(layout, dims)
     cells, places, others = _described(owners, dims)
@@ -104,11 +100,11 @@ def _merged(layout: Layout, new: xr.Variable, old: xr.Variable | None, carrier: 
         cells, places = np.concatenate([cells, spare[is_free]]), np.concatenate([places, at[is_free]])
     given = rows_of(new, dims, cells)
     rows = blank((len(given), *(size for dim, size in sizes.items() if dim not in dims)), given.dtype)
-    rows[_common(rows, given)] = given
+    rows[common_part(rows, given)] = given
     if old is not None:
         is_shared = is_among(places, others) & (carrier is None)
         before = rows_of(old, dims, places[is_shared])
-        index: Any = (is_shared, *_common(rows, before)[1:])
+        index: Any = (is_shared, *common_part(rows, before)[1:])
         rows[index] = before
     merged = on_grid(sizes, dims, places, rows, old)
     merged.attrs = storable_attrs(new.attrs)
@@ -116,7 +112,7 @@ def _merged(layout: Layout, new: xr.Variable, old: xr.Variable | None, carrier: 
 
 
 def _cleared(layout: Layout, table: xr.Variable) -> xr.Variable:
-    """A table that this run does not give, without its values for the stacks that were replaced."""
+    """A stored table that this run does not give, with its values removed for the stacks that were replaced."""
     for own in layout.placements:
         places = own.places[own.rows[own.replaces[own.rows]]]
         if len(places) and set(own.stacks.dims) <= set(table.dims):
@@ -126,7 +122,7 @@ def _cleared(layout: Layout, table: xr.Variable) -> xr.Variable:
 
 
 def finish_group(layout: Layout) -> Group:
-    """The group with all that the run has written. Lazy tables that no block could carry are computed here."""
+    """The group as the new manifest lists it. Lazy tables that no block's task could compute are computed here."""
     old, given = layout.old, _given(layout)
     stored = old.tables.variables
     tables = {str(name): grown(stored[name], layout.sizes) for name in stored if name not in layout.labels}

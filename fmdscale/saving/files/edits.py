@@ -1,4 +1,4 @@
-"""Telling someone's edit from our own file where no receipt can: by the bytes or the pixels."""
+"""Finding out whether someone has edited a file that has no receipt, by comparing its bytes or its pixels."""
 
 import math
 import uuid
@@ -26,7 +26,10 @@ def _is_part_of(old: Location, new: Location) -> bool:
 
 
 def write_unless_edited(unverified: Collection[str], write: Writer, site: Site, pieces: Sequence[Piece]) -> Written:
-    """Write aside first, and compare with the files that a killed run has left without a receipt."""
+    """Write new files in a temporary folder, and move them in unless that would replace someone's edit.
+
+    ``unverified`` names the files that a killed run has left without a receipt. Each is compared with its new copy.
+    """
     aside = site.work / f"aside-{uuid.uuid4().hex}"
     try:
         written = write(Site(aside, site.work), pieces)

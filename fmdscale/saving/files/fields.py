@@ -27,7 +27,7 @@ def _measure(value: Any) -> float | None:
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """One field of view of one image variable."""
+    """One field of view of one image variable: its stacks, one for each channel, and what describes them."""
 
     stacks: Stacks
     rows: list[int]  # one for each channel that it has
@@ -47,7 +47,7 @@ class Field:
 
     @property
     def subject(self) -> str:
-        """What it is a picture of. FOVs are numbered anew when files are added, so its source counts instead."""
+        """A name that stays the same from run to run: its labels, with the source's path for the FOV number."""
         own = without_blanks({"fov": self.facts.get("source"), "channel": "+".join(self.image.channels)})
         return describe_stack({"group": self.stacks.group} | self.labels | own)
 
@@ -57,7 +57,7 @@ class Field:
 
     @property
     def id(self) -> int:
-        """Changes with anything that its pixels or their scale depend on."""
+        """A hash of all that its pixels and their scale depend on."""
         image, record = self.image, self.image.record
         return digest(
             [record["job"], record["stacks"], image.channels, image.dtype.name, self.scale, self.stacks.block]
@@ -75,7 +75,7 @@ class Field:
         return replace(self, labels=labels, image=image)
 
     def pieces(self) -> list[Piece]:
-        """In the order of their captures."""
+        """The pieces of all its channels, in the order of their captures."""
         blocks = [(channel, block) for channel, row in enumerate(self.rows) for block in self.stacks.blocks(row)]
         blocks.sort(key=lambda pair: pair[1].captures.start)
         return [Piece(self.image, channel, block.planes, block.captures) for channel, block in blocks]
@@ -84,7 +84,7 @@ class Field:
         return Block(self.stacks, self.rows[piece.channel], piece.planes, piece.captures)
 
     def known_tables(self, piece: Piece) -> dict[str, Any]:
-        """The piece's part of the noise model, where no task computes that."""
+        """The piece's part of a noise model that was given, and so is computed by no task."""
         spans = (slice(span.start, span.stop) for span in (piece.planes, piece.captures))
         region: dict[str, Any] = dict(zip(SERIES_DIMS, spans, strict=True))
         region |= zip(self.stacks.dims, self.stacks.cells[self.rows[piece.channel]].tolist(), strict=True)

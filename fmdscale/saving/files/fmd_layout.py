@@ -57,7 +57,7 @@ def _write_frames(paths: Sequence[Sequence[str]], site: Site, pieces: Sequence[P
 
 
 def _cell(field: Field, channel: str) -> tuple[str, ...]:
-    """FMD keeps each channel as a sample of its own: ``BPAE_B``."""
+    """The parts of a top folder's name. FMD keeps each channel as a sample of its own: ``BPAE_B``."""
     return *(str(field.labels.get(dim, "unknown")) for dim in ("modality", "sample")), *filter(None, [channel])
 
 
@@ -88,6 +88,8 @@ def _scene(field: Field) -> tuple[Any, ...]:
 
 
 class FmdFolder(Folder):
+    """Writes each field of view as PNG files, with its averages and its ground truth."""
+
     kind = ("fmd", None)
     companions = ("reference",)
 

@@ -32,14 +32,14 @@ Receipts = Mapping[str, Receipt]
 
 
 def _fov_of(field: Field) -> list[Any]:
-    """Empty unless its number depends on which other files its folder held when it was opened."""
+    """The modality, sample, source and number of a FOV whose number can change as files come and go, or else []."""
     labels, source, lineage = field.labels, field.facts.get("source"), field.stacks.lineage
     is_numbered = source and isinstance(labels.get("fov"), int) and lineage.origin.startswith("files:")
     return [labels.get("modality"), labels.get("sample"), source, labels["fov"]] if is_numbered else []
 
 
 def _numbered(fields: Sequence[Field], entries: Sequence[Entry]) -> list[Field]:
-    """A FOV keeps the number that it has in the folder. A new one whose number is taken gets the next."""
+    """Renumber the FOVs: each keeps the number that it has in the folder, and a new one gets a free number."""
     numbers = {tuple(entry.fov[:3]): entry.fov[3] for entry in entries if entry.fov}
     own = [tuple(_fov_of(field)) for field in fields]
     new = list(dict.fromkeys(fov for fov in own if fov and fov[:3] not in numbers))
@@ -70,7 +70,10 @@ def _files_in(receipts: Receipts, *states: str) -> list[str]:
 
 
 class Folder(FilesSink):
-    """A subclass gives `outputs_of`, and `index_documents` if its format describes the whole folder."""
+    """The base of the sinks that write a folder. It resumes, stages replacements and protects the user's files.
+
+    A subclass gives `outputs_of`, and `index_documents` if its format describes the whole folder.
+    """
 
     kind: tuple[str, str | None]  # the format, and the kind of its files
 
@@ -187,7 +190,7 @@ class Folder(FilesSink):
         self.outdated |= rivals
 
     def _place(self, run: JobRun, output: Output, rivals: set[str], receipts: Mapping[str, Receipts]) -> bool:
-        """Decide where an output is written, if at all. False if only its pixels can tell.
+        """Decide where an output is written, if at all. Returns False if its pixels must be compared first.
 
         Args:
             rivals: The stored outputs that have any of its paths.
@@ -232,7 +235,7 @@ class Folder(FilesSink):
         return [*_files_in(receipts, "edited", "touched"), *self._unaccounted(entry, receipts)]
 
     def _in_the_way(self, output: Output, entry: Entry, receipts: Receipts) -> list[str]:
-        """The files of a stored output that someone has edited, or may have and that this run would write again."""
+        """The files of a stored output that were edited, or that may have been and that this run would write again."""
         redone = {name: receipt for name, receipt in receipts.items() if self.replace or not receipt.is_intact}
         is_unrecorded = any(s not in self.done and output.receipt_names[s] not in receipts for s in output.steps)
         unknown = self._unaccounted(entry, receipts) if is_unrecorded and entry.sources and not entry.unfinished else []
@@ -326,9 +329,8 @@ class Folder(FilesSink):
                 (root / path).write([content], durable=True)
         if UNFINISHED in listing.files and not is_incomplete:
             (root / UNFINISHED).remove()
-        if (
-            entries != ledger.entries or UNFINISHED in listing.files
-        ):  # it also flushes the folder that has lost the mark
+        # Writing the ledger also flushes the removal of that mark.
+        if entries != ledger.entries or UNFINISHED in listing.files:
             indexes = list(dict.fromkeys([*ledger.indexes, *self.index_paths()]))  # a plate may have gained wells
             replace(ledger, indexes=indexes, entries=entries).write(work)
         self.require_frames(run)
@@ -336,7 +338,7 @@ class Folder(FilesSink):
 
     @staticmethod
     def _is_litter(path: str, entries: Mapping[str, Entry]) -> bool:
-        """What killed runs have left, and the work files of outputs that are gone or finished."""
+        """Whether a file can go: a temporary one of a killed run, or a work file of a finished or removed output."""
         folder, _, name = path.partition("/")
         if folder != EXPORT_WORK or name == LEDGER:
             return is_temporary(path)

@@ -1,4 +1,4 @@
-"""A folder's list of the files that its job has written, so that any others are left alone."""
+"""The ledger: a folder's list of the files that its job has written, so that any others are left alone."""
 
 import json
 import posixpath
@@ -24,7 +24,7 @@ _SUBJECT = re.compile(r"group=.*?, modality=(.*?), sample=(.*?), fov=(.*?)(?:, c
 
 @dataclass
 class Entry:
-    """One output."""
+    """The ledger's record of one output: which FOV it shows, its paths, and what it was made from."""
 
     subject: str
     paths: list[str]
@@ -34,13 +34,15 @@ class Entry:
 
 
 def _fov_in_names(subject: str, paths: Sequence[str]) -> list[Any]:
-    """Version 0.1.0 gave the number of a collection's FOV only in its path."""
+    """An entry's ``fov`` from its subject and path, for ledgers of version 0.1.0, which lack that field."""
     labels, number = _SUBJECT.fullmatch(subject), re.search(r"_fov(\d+)$", paths[0] if paths else "")
     return [*labels.groups(), int(number[1])] if labels and number else []
 
 
 @dataclass
 class Ledger:
+    """The job that a folder belongs to, and the outputs that it has written there."""
+
     job: str
     indexes: list[str]  # paths that describe the whole
     entries: dict[str, Entry]  # by each output's id
@@ -51,7 +53,7 @@ class Ledger:
 
     @classmethod
     def decode(cls, content: Mapping[str, Any]) -> "Ledger":
-        """Version 0.1.0 listed the outputs by their subjects."""
+        """The inverse of `encode`. It also reads version 0.1.0, which listed the outputs by their subjects."""
         outputs = {key: dict(entry) for key, entry in content["outputs"].items()}
         entries = {
             entry.pop("stamp"): Entry(**{"subject": key, "fov": _fov_in_names(key, entry["paths"])} | entry)
@@ -64,6 +66,7 @@ class Ledger:
 
 
 def read_ledger(work: Location) -> Ledger | None:
+    """The ledger in a work folder, or None if there is none."""
     try:
         content = (work / LEDGER).read_if_present()
         return None if content is None else Ledger.decode(json.loads(content))
@@ -72,13 +75,14 @@ def read_ledger(work: Location) -> Ledger | None:
 
 
 def require_inside(paths: Iterable[str], listed_in: Location) -> None:
+    """Raise if one of these relative paths leads out of the target."""
     for path in map(PurePosixPath, paths):
         if path.is_absolute() or ".." in path.parts or not path.parts:
             raise StoreError(f"{listed_in} names {path}, outside its folder. Choose another target.")
 
 
 class Listing:
-    """The files that a site holds, and the receipts among them."""
+    """The files of a target or its staging folder, listed once and indexed by output."""
 
     def __init__(self, site: Site, files: Mapping[str, FileInfo]) -> None:
         self.site, self.files, self.work = site, files, site.work.relative_to(site.root)
@@ -99,7 +103,7 @@ class Listing:
         return [f"{self.work}/{name}" for name in self._work_files.get(output_id, ())]
 
     def receipts(self, ids: Sequence[str]) -> dict[str, dict[str, Receipt]]:
-        """By output, and then by name."""
+        """Read the receipts of these outputs, and give them by output id and then by name."""
         names = [(own, name) for own in ids for name in self._work_files.get(own, ()) if name.endswith(".json")]
         read = parallel_map(lambda pair: Receipt.read(self.site, pair[1], self.files), names, READING_THREADS)
         receipts: dict[str, dict[str, Receipt]] = {own: {} for own in ids}

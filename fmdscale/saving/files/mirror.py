@@ -17,14 +17,14 @@ from fmdscale.schema import FOV_DIMS
 Name = tuple[str, str]  # a path without its suffix, and the suffix
 
 
-def _names(cut: FieldFiles) -> list[Name]:
-    """One for each of the source's files, or one for the whole field."""
-    field, files = cut.field, cut.files
+def _names(part: FieldFiles) -> list[Name]:
+    """A name for each of the source's files, or one for the whole field if it cannot be split as they were."""
+    field, files = part.field, part.files
     if not files:
         return [("/".join(label_name(dim, label) for dim, label in field.labels.items()) or "image", "")]
     # `files` does not tell a further dimension's labels apart, such as the levels of FMD's test set.
     mark = "".join(f"_{label_name(dim, label)}" for dim, label in field.labels.items() if dim not in FOV_DIMS)
-    if len(files) > 1 and not cut.places:
+    if len(files) > 1 and not part.places:
         files, mark = files[:1], f"{mark}_merged"
     return [(stem + mark, suffix) for stem, suffix in map(split_suffix, files)]
 
@@ -53,9 +53,9 @@ def _whole_source(fields: Sequence[Field], flavour: str | None) -> dict[Name, li
 
 
 def _paths(fields: Sequence[Field], names: list[list[Name]], flavour: str | None) -> list[list[str]]:
-    """The series or wells of one file, and files that differ only in their format, are told apart by their labels.
+    """The paths of each field. Fields that would share a name, as the series of one file do, get their labels added.
 
-    That goes by the whole source, so that a selection gets the names that it has in a run on everything.
+    Sharing is judged on the whole source, so that a selection gets the names that it has in a run on everything.
     """
     whole, selected = _whole_source(fields, flavour), defaultdict[Name, list[Any]](list)
     for field, own in zip(fields, names, strict=True):
@@ -73,16 +73,16 @@ def _paths(fields: Sequence[Field], names: list[list[Name]], flavour: str | None
     return [[stem + next(marks) + suffix for stem, suffix in own] for own in names]
 
 
-def _bundles(cut: FieldFiles, paths: Sequence[str]) -> Iterator[Bundle]:
-    pieces, identity = [(cut.field, piece) for piece in cut.field.pieces()], {"stamp": id_of([cut.field], paths)}
-    if not cut.places:
+def _bundles(part: FieldFiles, paths: Sequence[str]) -> Iterator[Bundle]:
+    pieces, identity = [(part.field, piece) for piece in part.field.pieces()], {"stamp": id_of([part.field], paths)}
+    if not part.places:
         yield tiff_bundle(pieces, TiffPacker([TiffFile(paths[0])], identity))
         return
     by_capture = defaultdict[int, list[TiffFile]](list)
-    for path, (capture, plane) in zip(paths, cut.places, strict=True):
+    for path, (capture, plane) in zip(paths, part.places, strict=True):
         by_capture[capture].append(TiffFile(path, capture, plane))
     # A file of one plane needs only one block, and a file of a volume all those of its capture.
-    by_plane = cut.places[0][1] is not None
+    by_plane = part.places[0][1] is not None
     for (captures, planes), run in groupby(pieces, lambda pair: (pair[1].captures, pair[1].planes if by_plane else ())):
         files = [file for capture in captures for file in by_capture[capture] if not planes or file.plane in planes]
         if files:
@@ -90,15 +90,17 @@ def _bundles(cut: FieldFiles, paths: Sequence[str]) -> Iterator[Bundle]:
 
 
 class Mirror(Folder):
+    """Writes a TIFF for each file of the source, at the same relative path."""
+
     def __init__(self, flavour: str | None, *arguments: Any) -> None:
         """``flavour`` is ``tif`` or ``ome.tif``. Without one, each file follows its source."""
         super().__init__(*arguments)
         self.kind = ("mirror", flavour)
 
     def outputs_of(self, fields: Sequence[Field]) -> list[Output]:
-        cuts = [cut for field in fields for cut in with_files(field)]
+        parts = [part for field in fields for part in with_files(field)]
         names = [
-            [(stem, _tiff_suffix(cut.field, suffix, self.kind[1])) for stem, suffix in _names(cut)] for cut in cuts
+            [(stem, _tiff_suffix(part.field, suffix, self.kind[1])) for stem, suffix in _names(part)] for part in parts
         ]
-        pairs = zip(cuts, _paths([cut.field for cut in cuts], names, self.kind[1]), strict=True)
-        return [Output(cut.field, paths, list(_bundles(cut, paths))) for cut, paths in pairs]
+        pairs = zip(parts, _paths([part.field for part in parts], names, self.kind[1]), strict=True)
+        return [Output(part.field, paths, list(_bundles(part, paths))) for part, paths in pairs]

@@ -45,11 +45,11 @@ class Piece:
 
     @property
     def held(self) -> range:
-        """Its captures, without the padding."""
+        """The captures that it really has, without the NaN frames that pad a short stack."""
         return self.captures[: self.metadata["captures"]]
 
     def computed(self, block: Computed, known_tables: Mapping[str, Any]) -> "Piece":
-        """With these frames. The block's metadata is completed in place, with what files record."""
+        """A copy that holds the computed block. The block's metadata gains its checksum and noise model, in place."""
         frames, metadata = block
         metadata["checksum"] = checksum(frames, self.starts)
         metadata["clipped"] = metadata["clipped"] or [0] * metadata["captures"]
@@ -75,7 +75,7 @@ class Piece:
 
 
 def count_captures(pieces: Sequence[Piece]) -> int:
-    """The length of the image that these make up. Frames that they lack are NaN, which takes floats."""
+    """The number of captures of the image that these pieces make up. Raises if an integer image lacks frames."""
     image = pieces[0].image
     captures = max((piece.held.stop for piece in pieces if piece.held), default=0)
     frames = sum(len(piece.held) * len(piece.planes) for piece in pieces)
@@ -88,6 +88,7 @@ def count_captures(pieces: Sequence[Piece]) -> int:
 
 
 def by_image(pieces: Iterable[Piece]) -> dict[ImageInfo, list[Piece]]:
+    """Group pieces by the image that they belong to."""
     images: dict[ImageInfo, list[Piece]] = {}
     for piece in pieces:
         images.setdefault(piece.image, []).append(piece)
@@ -95,7 +96,7 @@ def by_image(pieces: Iterable[Piece]) -> dict[ImageInfo, list[Piece]]:
 
 
 def record_of(pieces: Sequence[Piece]) -> Record:
-    """How the images were made, and each block's noise model and checks, as strict JSON holds them."""
+    """The JSON record for a file: how its images were made, and each block's noise model and checks."""
     images = {image: i for i, image in enumerate(by_image(pieces))}
     blocks = [
         {"image": images[p.image], "channel": p.channel, "plane": p.planes.start, "capture": p.captures.start}

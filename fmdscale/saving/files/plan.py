@@ -40,7 +40,7 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    """Steps that run side by side, and then a task that gets their pieces without the pixels."""
+    """Steps that can run in parallel, and an optional last task that joins or describes what they wrote."""
 
     steps: list[Step]
     finish: Writer | None = None
@@ -74,11 +74,12 @@ class Output:
 
 
 def id_of(fields: Iterable[Field], paths: Sequence[str] = ()) -> str:
+    """The id of an output: a hash of its fields' ids and of its paths."""
     return hex_digest([[field.id for field in dict.fromkeys(fields)], paths])
 
 
 def store(root: Location, files: Iterable[tuple[str, bytes]]) -> Written:
-    """Write files in their order, each one whole or not at all."""
+    """Write files in the given order, each atomically, and return the first bytes of each for its receipt."""
     written = {}
     for path, content in files:
         (root / path).write([content])

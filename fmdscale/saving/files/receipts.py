@@ -1,4 +1,7 @@
-"""What a finished task leaves, so that a later run can tell its files from damaged ones and from someone's edits."""
+"""Receipts: the small files that finished tasks leave, with the size and fingerprint of each file that they wrote.
+
+By them a later run tells a finished file from a damaged one, and from one that someone has edited.
+"""
 
 import json
 import zlib
@@ -10,7 +13,8 @@ from fmdscale.io.storage.location import FileInfo, Location
 from fmdscale.saving.blocks import Metadata
 from fmdscale.saving.files.plan import HEAD_BYTES, Site, Written
 
-# whole: as it was written. lost: gone, or cut short. touched: of that size, but written or copied since. edited: else.
+# What has become of a file. whole: it is as it was written. lost: it is gone or truncated.
+# touched: it has its size, but was rewritten or copied. edited: it has changed in any other way.
 State = Literal["whole", "lost", "touched", "edited"]
 
 _LITERAL_BYTES = 16
@@ -23,7 +27,7 @@ def _signature(head: bytes) -> list[Any]:
 
 
 def write_receipt(site: Site, name: str, written: Written, metadata: Sequence[Metadata]) -> None:
-    """Paths are relative, so a folder can be moved."""
+    """Record the files that a task has written. Their paths are relative, so the folder can be moved."""
     files = {file.relative_to(site.root): (file.stat(), head) for file, head in written.items()}
     receipt = {
         "files": {path: info.size for path, (info, _) in files.items()},
@@ -46,7 +50,7 @@ def _state(file: Location, found: FileInfo | None, size: int, fingerprint: str |
 
 
 def restored(metadata: Sequence[Metadata]) -> list[Metadata]:
-    """Blocks' metadata from a receipt or a file's record. Version 0.1.0 did not give the count of captures apart."""
+    """Blocks' metadata from a receipt or a record, with the count of captures added where version 0.1.0 left it out."""
     return [{"captures": len(own["clipped"])} | own for own in metadata]
 
 
@@ -58,7 +62,7 @@ class Receipt(NamedTuple):
 
     @classmethod
     def read(cls, site: Site, name: str, files: Mapping[str, FileInfo]) -> "Receipt | None":
-        """None if it is missing or damaged. ``files`` lists the site."""
+        """Read a receipt and check it against ``files``, the site's listing. Gives None if it is missing or damaged."""
         try:
             entry = json.loads((site.work / name).read())
             fingerprints, signatures = entry.get("fingerprints", {}), entry.get("signatures", {})
@@ -76,6 +80,7 @@ class Receipt(NamedTuple):
 
 
 def remove_with_files(site: Site, name: str) -> None:
+    """Remove a receipt and the files that it lists."""
     files = json.loads((site.work / name).read_if_present() or "{}").get("files", ())
     for file in (site.work / name, *(site.root / path for path in files)):
         file.remove()

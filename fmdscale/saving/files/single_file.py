@@ -1,4 +1,4 @@
-"""The sink for one TIFF or OME-TIFF, which says itself what made it. Its blocks wait in a hidden folder beside it."""
+"""The sink for one TIFF or OME-TIFF file."""
 
 import contextlib
 import os
@@ -21,11 +21,13 @@ from fmdscale.saving.refusals import another_job, needs_overwrite, not_ours, unf
 
 
 def _subject(image: dict[str, Any]) -> str:
-    """What an image of a record is a picture of."""
+    """The name by which an image of a record is known from run to run: its source, or else its labels."""
     return str(image["source"] or image["labels"])
 
 
 class SingleFile(FilesSink):
+    """Writes one file, whose own record says what made it. Until then its blocks wait in a hidden folder beside it."""
+
     def recover(self) -> None:
         """A file is replaced in one step, so no commit is ever half done."""
 
@@ -47,7 +49,10 @@ class SingleFile(FilesSink):
         return len(pieces) == len(metadata) and has_its_pixels(self.target, stored, is_ome(self.target.name))
 
     def _is_current(self, run: JobRun, output: Output, record: dict[str, Any]) -> bool:
-        """Whether the file is this result: by its id, or else by its pixels, as after its source was touched."""
+        """Whether the file holds this very result. If not, raises unless the run may replace it.
+
+        Where the ids differ, as after the source was touched, the pixels are computed and compared.
+        """
         if record.get("stamp") == output.id and record.get("outline") in (None, self.identity["outline"]):
             return not self.replace or self._is_unedited(output, record)
         if not {image["job"] for image in record["images"]} <= {field.image.record["job"] for field in self.fields}:
@@ -104,7 +109,7 @@ class SingleFile(FilesSink):
         return True
 
     def assemble(self, run: JobRun) -> None:
-        """A file that lacks failed stacks does not replace one that has them."""
+        """Join the blocks into the file, unless the old file holds a stack that has failed now."""
         if not (run.outcome.failed and self.unreplaced()):
             super().assemble(run)
         with contextlib.suppress(OSError):  # unless it holds blocks for the next run

@@ -69,13 +69,8 @@ class FilesSink:
     def __init__(
         self, datasets: Mapping[str, xr.Dataset], target: Location, dtype: Any, overwrite: bool, replace: bool
     ) -> None:
-        self.datasets, self.target, self.dtype, self.overwrite, self.replace = (
-            datasets,
-            target,
-            dtype,
-            overwrite,
-            replace,
-        )
+        self.datasets, self.target, self.dtype = datasets, target, dtype
+        self.overwrite, self.replace = overwrite, replace
         self.variables, self.fields = list[Stacks](), list[Field]()
         for group, dataset in datasets.items():
             images = labelled(main_images(dataset))
@@ -100,7 +95,7 @@ class FilesSink:
         return InputError(f"The result holds no frame, or only NaN, so there is nothing to write to {self.target}.")
 
     def take_as_done(self, task: Step | Bundle, metadata: Sequence[Any]) -> None:
-        """Unless the earlier run left pieces out."""
+        """Count a step or a bundle as finished, if the earlier run's metadata covers all its pieces."""
         steps = [task] if isinstance(task, Step) else task.steps if task.joins or metadata else []
         if len(metadata) == sum(len(step.pieces) for step in steps):
             remaining = iter(metadata)
@@ -154,7 +149,7 @@ class FilesSink:
             run_calls([], calls, done)
 
     def require_frames(self, run: JobRun) -> None:
-        """A target is not finished, and least of all overwritten, with nothing."""
+        """Raise if no frame was written or kept, since an empty result must not finish or overwrite a target."""
         if not any(field.stacks.found[field.rows].any() and not field.failed for field in self.fields):
             if run.outcome.failed:
                 raise unfinished(self.target, run.outcome.failed, can_skip=False)

@@ -1,4 +1,4 @@
-"""Which frames of a field each of its source's files held.
+"""Splitting a field of view as its source's files were, so that a mirrored folder has a file for each of them.
 
 The coordinate ``file_number`` says so where channels or planes had files of their own. Archives of version 0.1.0 lack
 it, and their ``files`` only list them capture by capture, and within one by channel. Such a field is cut only where
@@ -25,7 +25,7 @@ def _names_channel(words: Counter[str], channel: str) -> bool:
 
 
 def _by_channel(files: Sequence[str], channels: Sequence[str]) -> Iterator[list[Sequence[str]]]:
-    """Each way of dealing the files out in turn so that a channel gets those that bear its name."""
+    """Each way of dealing the files out to the channels in turn such that every file's name has its channel's."""
     words = [Counter(_WORD.findall(file)) for file in files]
     common = reduce(operator.and_, words)
     for period in (period for period in range(2, _MOST_CHANNELS + 1) if len(files) % period == 0):
@@ -42,7 +42,7 @@ def _by_channel(files: Sequence[str], channels: Sequence[str]) -> Iterator[list[
 
 
 def _may_be_cut(field: Field, files: Sequence[str]) -> bool:
-    """Coordinates outlive a reordering, so they are trusted only after our own operations."""
+    """Whether the ``files`` coordinate still matches the frames. It would survive a user's reordering of them."""
     is_ours = field.stacks.lineage.is_tracked
     is_whole = set(field.captures) == {field.facts.get("captures")}
     may_be_planes = "Z" in field.image.axes and len(files) % field.image.planes == 0
@@ -81,7 +81,7 @@ def _one_per_capture(field: Field, files: Sequence[str]) -> FieldFiles:
 
 
 def with_files(field: Field) -> list[FieldFiles]:
-    """The field whole, or each of its channels, with the files that held it."""
+    """Split a field by channel if each had files of its own, and give each part the files that held it."""
     files = str(field.facts["files"]).split("\n") if field.facts.get("files") else []
     if len(files) > 1 and field.file_numbers and (cuts := _by_number(field, files)):
         return cuts

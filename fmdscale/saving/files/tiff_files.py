@@ -33,6 +33,7 @@ _MOST_PIXELS_IN_ONE_TASK = 2**24
 
 
 def is_ome(name: str) -> bool:
+    """Whether a file's name asks for OME-TIFF."""
     return name.lower().endswith((".ome.tif", ".ome.tiff"))
 
 
@@ -49,6 +50,8 @@ def _frames(pieces: Sequence[Piece], captures: int) -> Iterator[tuple[tuple[int,
 
 
 class TiffFile(NamedTuple):
+    """A file to write, and the part of its image that it holds."""
+
     path: str
     capture: int | None = None  # the only one that it holds, if that is so
     plane: int | None = None  # likewise, of that capture
@@ -63,7 +66,7 @@ def _part_for(file: TiffFile, capture: int, pieces: Sequence[Piece]) -> list[Pie
 
 @dataclass(frozen=True)
 class TiffPacker:
-    """Writes its files from the pieces that it is given."""
+    """Writes one or more TIFF files from computed pieces. It runs on a worker."""
 
     files: Sequence[TiffFile]
     identity: Mapping[str, str]  # for the record: the output's id as "stamp"
@@ -99,7 +102,7 @@ class TiffPacker:
     def _publish(self, draft: Location, target: Location) -> None:
         if "outline" in self.identity and target.exists():  # a folder's files are guarded by its ledger
             if not self.may_replace and (read_record(target) or {}).get("stamp") != self.identity["stamp"]:
-                raise StoreError(f"Another program wrote {target} meanwhile. Choose another target")
+                raise StoreError(f"Another program wrote {target} meanwhile. Choose another target.")
             draft.flush()  # or a power cut could leave neither file
         draft.move_to(target)
 
@@ -136,6 +139,7 @@ def _join_blocks(packer: TiffPacker, site: Site, pieces: Sequence[Piece]) -> Wri
 
 
 def tiff_bundle(pieces: Sequence[tuple[Field, Piece]], packer: TiffPacker) -> Bundle:
+    """The steps that write a packer's files: one for a small image, and else one for each block and a last one."""
     fields = list(dict.fromkeys(field for field, _ in pieces))
     for field in fields:
         tiff_type(field.image, is_ome(packer.files[0].path))  # refused before any work

@@ -1,42 +1,21 @@
-"""Running batches of units: on this process's threads, or on a cluster."""
+"""Running batches of tasks on a dask cluster, without submitting more than the scheduler can hold."""
 
 import itertools
 import pickle
 import uuid
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import cloudpickle
-from dask.task_spec import Task, TaskRef
 
 from fmdscale import __version__
-from fmdscale.cluster.dask_internals import layer_name, run_on_local_scheduler
-from fmdscale.cluster.placement import gpu_resources
+from fmdscale.cluster.dask_internals import Graph, layer_name, marked_layers
+from fmdscale.cluster.placement import gpu_resources, require_gpu_worker
 from fmdscale.cluster.schedulers import check_versions, current_worker, polls, require_scheduler, wrong_versions
-from fmdscale.cluster.units import Failure, Unit, run_unit
+from fmdscale.cluster.units import Failure, TaskBatch, run_unit
 from fmdscale.errors import ClusterError
 
 _POLL_SECONDS = 0.01
-
-
-class TaskBatch(NamedTuple):
-    units: list[Unit]
-    outputs: dict[Any, Callable[[Any], None]]  # who takes each result, by key
-    persisted: dict[Any, Any]  # the futures of inputs that the cluster holds already
-
-
-def _run_here(batch: TaskBatch) -> None:
-    def finished(key: Any, result: Any) -> None:
-        if key in batch.outputs:
-            batch.outputs[key](result)
-
-    graph = {unit.key: Task(unit.key, run_unit, unit, *map(TaskRef, unit.inputs)) for unit in batch.units}
-    run_on_local_scheduler(graph, list(batch.outputs), finished)
-
-
-def run_locally(batches: Iterable[TaskBatch]) -> None:
-    for batch in batches:
-        _run_here(batch)
 
 
 def _run_pickled(version: str, unit: bytes, *inputs: Any) -> Any:
@@ -47,19 +26,25 @@ def _run_pickled(version: str, unit: bytes, *inputs: Any) -> Any:
 
 
 class ClusterRunner:
-    """Submits the next batch once no more than one batch of results is outstanding."""
+    """Submits batches to a cluster and collects their results. At most two batches are outstanding at a time."""
 
-    def __init__(self, client: Any, on_gpu: Collection[str], constant_layers: Collection[str] = ()) -> None:
+    def __init__(self, client: Any, graph: Graph) -> None:
         from distributed import as_completed
 
-        self.client, self.on_gpu, self.constant_layers = client, on_gpu, constant_layers
+        self.client = client
+        self.on_gpu, self.constant_layers = marked_layers(graph, "gpu"), marked_layers(graph, "constant")
+        if self.on_gpu:
+            require_gpu_worker(client)
         self.finished = as_completed(loop=client.loop, with_results=True, raise_errors=False)
         self.takers: dict[Any, Callable[[Any], None]] = {}
         self.constants: dict[Any, Any] = {}  # their futures outlive a batch, so each worker fetches them once
         self.name, self.order = uuid.uuid4().hex, itertools.count()
 
     def _suggested_workers(self, batch: TaskBatch) -> dict[Any, str]:
-        """A few tasks that wait for one calibration would all go where that ran, and be stolen only seconds later."""
+        """Deal a small batch's tasks out over the workers.
+
+        Dask would send all that wait for one calibration to the worker that ran it, and move them only seconds later.
+        """
         waiting = [unit.key for unit in batch.units if unit.key in batch.outputs and unit.inputs]
         if len(waiting) < 2 or batch.persisted or self.on_gpu:
             return {}
@@ -92,7 +77,7 @@ class ClusterRunner:
         self.finished.update([futures[key] for key in batch.outputs])
 
     def _failure(self, future: Any, result: Any) -> Failure:
-        """Only a task that kills its workers is its stack's own fault."""
+        """A `Failure` for a task that killed its workers. Any other error is the cluster's, and is raised."""
         from distributed import KilledWorker
 
         require_scheduler(self.client)
