@@ -11,7 +11,7 @@ import xarray as xr
 from fmdscale.kernels.estimators.stack import MOVING
 from fmdscale.schema import describe_stack
 from fmdscale.studies.report.measuring import MOST_DRIFT, Measured
-from fmdscale.studies.report.stacks import Stack, by_configuration
+from fmdscale.studies.report.stacks import ReportStack, by_configuration
 from fmdscale.studies.self_check import concerns
 
 _MOST_CLIPPING = 0.01
@@ -39,7 +39,9 @@ class Reason(NamedTuple):
     text: str
 
 
-def stored_concerns(results: Mapping[str, xr.Dataset], pairs: Mapping[Stack, Stack]) -> dict[Stack, str]:
+def stored_concerns(
+    results: Mapping[str, xr.Dataset], pairs: Mapping[ReportStack, ReportStack]
+) -> dict[ReportStack, str]:
     """The stacks that failed the checks stored with their result. Those cover every frame, and need no pixels read."""
     reasons = {
         (group, name): reason
@@ -80,10 +82,10 @@ def _of_stack(found: Measured, usual_gain: float) -> Iterator[Reason]:
 
 
 def attention(
-    measured: Mapping[Stack, Measured], stored: Mapping[Stack, str], missing: list[Stack]
-) -> dict[Stack, list[Reason]]:
+    measured: Mapping[ReportStack, Measured], stored: Mapping[ReportStack, str], missing: list[ReportStack]
+) -> dict[ReportStack, list[Reason]]:
     """The reasons for each stack that needs attention. The stacks with the most serious ones come first."""
-    reasons: dict[Stack, list[Reason]] = defaultdict(list)
+    reasons: dict[ReportStack, list[Reason]] = defaultdict(list)
     for members in by_configuration(measured).values():
         gains = [a for stack in members if (a := measured[stack].figures["a"]) > 0]
         usual_gain = float(np.median(gains)) if len(gains) >= _FEWEST_PEERS else np.nan

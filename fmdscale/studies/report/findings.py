@@ -12,7 +12,7 @@ from fmdscale.progress import Progress
 from fmdscale.studies.report.attention import Reason, attention, stored_concerns
 from fmdscale.studies.report.measuring import Measured, measure
 from fmdscale.studies.report.rerun import arguments_of, rerun_gain
-from fmdscale.studies.report.stacks import Stack, choose, spread
+from fmdscale.studies.report.stacks import ReportStack, choose, spread
 
 MOST_RERUNS = 12
 
@@ -21,12 +21,12 @@ MOST_RERUNS = 12
 class Findings:
     """What was measured in a source's stacks, and which of them need attention."""
 
-    stacks: list[Stack]  # all of the source's
-    results: Mapping[Stack, Stack]
-    measured: dict[Stack, Measured]
-    attention: dict[Stack, list[Reason]]
+    stacks: list[ReportStack]  # all of the source's
+    results: Mapping[ReportStack, ReportStack]
+    measured: dict[ReportStack, Measured]
+    attention: dict[ReportStack, list[Reason]]
 
-    def row(self, stack: Stack) -> dict[str, object]:
+    def row(self, stack: ReportStack) -> dict[str, object]:
         found = self.measured[stack]
         return {
             "source": stack.file,
@@ -42,7 +42,7 @@ class Findings:
         return pd.DataFrame([{"group": stack.group, **stack.labels, **self.row(stack)} for stack in self.measured])
 
 
-def _rerun_some(measured: Mapping[Stack, Measured], results: Mapping[Stack, Stack]) -> None:
+def _rerun_some(measured: Mapping[ReportStack, Measured], results: Mapping[ReportStack, ReportStack]) -> None:
     """Give a gain to a few stacks that have none, since each costs two runs of the method."""
     lacking = [stack for stack, found in measured.items() if found.gain.withheld and not found.failure]
     arguments = {stack: repeat for stack in lacking if (repeat := arguments_of(results[stack].recipe))}
@@ -60,7 +60,10 @@ def _rerun_some(measured: Mapping[Stack, Measured], results: Mapping[Stack, Stac
 
 
 def examine(
-    stacks: list[Stack], results: Mapping[Stack, Stack], result_groups: Mapping[str, xr.Dataset], most: int
+    stacks: list[ReportStack],
+    results: Mapping[ReportStack, ReportStack],
+    result_groups: Mapping[str, xr.Dataset],
+    most: int,
 ) -> Findings:
     stored = stored_concerns(result_groups, results)
     chosen = choose(stacks, most, stored, results)

@@ -18,7 +18,7 @@ from fmdscale.studies import charts
 from fmdscale.studies.pictures import Picture, pictures
 from fmdscale.studies.report.measuring import Measured
 from fmdscale.studies.report.series import FEWEST_FRAMES, brightest_row, read_series, trace_most_active
-from fmdscale.studies.report.stacks import Stack, evenly
+from fmdscale.studies.report.stacks import ReportStack, evenly
 
 MOST_LINES = 12
 _SIDE = 256
@@ -72,7 +72,7 @@ def _chart(draw: Callable[..., None], *values: Any, wide: bool = False) -> str:
     return _url("svg+xml", content)
 
 
-def charts_of(stack: Stack, peers: Sequence[Measured]) -> dict[str, str]:
+def charts_of(stack: ReportStack, peers: Sequence[Measured]) -> dict[str, str]:
     """Chart one stack's noise, and the drift, bleaching and clipping of its peers."""
     curve, calibration = charts.calibrate(stack.frames())
     courses = [
@@ -124,7 +124,7 @@ def _cut(series: Sequence[Array], row: int) -> Cut:
     return Cut({name: _png(picture) for name, picture in shown.items() if name != "residual"}, row, len(series[0]))
 
 
-def illustrate(stack: Stack, result: Stack | None) -> Illustration:
+def illustrate(stack: ReportStack, result: ReportStack | None) -> Illustration:
     """A bright part of the middle plane's first capture, and its course through time and depth."""
     both = [one for one in (stack, result) if one]
     planes, captures, *_ = stack.shape

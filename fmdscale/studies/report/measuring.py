@@ -19,7 +19,7 @@ from fmdscale.ops.noise import estimate_noise
 from fmdscale.ops.sampling import bounded_part
 from fmdscale.saving.collect import collect
 from fmdscale.schema import FRAME_DIMS, describe_stack
-from fmdscale.studies.report.stacks import Stack, evenly, with_frame_numbers
+from fmdscale.studies.report.stacks import ReportStack, evenly, with_frame_numbers
 from fmdscale.studies.self_check import concerns
 from fmdscale.studies.survey import COLUMNS, survey
 from fmdscale.training.stillness import MOST_DRIFT
@@ -41,7 +41,7 @@ class Measured:
     failure: str = ""
 
 
-def _gathered(stacks: Iterable[Stack], places: Sequence[int]) -> xr.DataArray:
+def _gathered(stacks: Iterable[ReportStack], places: Sequence[int]) -> xr.DataArray:
     frames = xr.Variable.concat([stack.frames().variable for stack in stacks], "place")
     return with_frame_numbers(xr.DataArray(frames, {"place": list(places)}))
 
@@ -50,7 +50,7 @@ def _at(texts: Mapping[str, str], place: int) -> str:
     return texts.get(describe_stack({"place": place}), "")
 
 
-def _objection(stack: Stack, found: Measured) -> str:
+def _objection(stack: ReportStack, found: Measured) -> str:
     """Why the mean of this stack's captures cannot serve as a truth. Empty if it can."""
     if stack.shape[1] < 2 or not found.frames:
         return "there is one capture" + " (if its planes are time points, give --axes TYX)" * (stack.shape[0] > 1)
@@ -79,7 +79,9 @@ def _compare(
     return found.assign(note=noise["note"]), failed
 
 
-def _measure_alike(stacks: Sequence[Stack], results: Mapping[Stack, Stack]) -> Iterator[tuple[Stack, Measured]]:
+def _measure_alike(
+    stacks: Sequence[ReportStack], results: Mapping[ReportStack, ReportStack]
+) -> Iterator[tuple[ReportStack, Measured]]:
     """Measure stacks that have the same shape, together as one array."""
     raw = _gathered(stacks, range(len(stacks)))
     most = MOST_CAPTURES if len(blocks_along(raw, "capture")) <= _MOST_BLOCKS else _MOST_BLOCKS
@@ -103,7 +105,7 @@ def _measure_alike(stacks: Sequence[Stack], results: Mapping[Stack, Stack]) -> I
             yield stack, found.get(place) or Measured(failure=_at(surveyed.failed, place))
 
 
-def measure(stacks: Sequence[Stack], results: Mapping[Stack, Stack]) -> dict[Stack, Measured]:
+def measure(stacks: Sequence[ReportStack], results: Mapping[ReportStack, ReportStack]) -> dict[ReportStack, Measured]:
     """In the stacks' order, and without those that turn out to be absent."""
     alike = defaultdict(list)
     for stack in stacks:

@@ -16,7 +16,7 @@ from fmdscale.messages import plural
 from fmdscale.progress import Progress
 from fmdscale.studies.report import illustrations, measuring, series
 from fmdscale.studies.report.findings import MOST_RERUNS, Findings
-from fmdscale.studies.report.stacks import Configuration, Stack, by_configuration, evenly
+from fmdscale.studies.report.stacks import Configuration, ReportStack, by_configuration, evenly
 
 SIGNATURE = "<!DOCTYPE html><!-- fmdscale report -->"
 
@@ -56,7 +56,7 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def _examples(findings: Findings) -> dict[Configuration, Stack]:
+def _examples(findings: Findings) -> dict[Configuration, ReportStack]:
     """A stack to show for each configuration that gets a section: those with a result if any has, the gravest first."""
     readable = dict.fromkeys(stack for stack, found in findings.measured.items() if found.frames)
     readable = dict.fromkeys(stack for stack in readable if stack in findings.results) or readable
@@ -67,7 +67,7 @@ def _examples(findings: Findings) -> dict[Configuration, Stack]:
     return {members[0].configuration: members[0] for members in chosen}
 
 
-def _section(stack: Stack, peers: Sequence[Stack], findings: Findings) -> dict[str, Any]:
+def _section(stack: ReportStack, peers: Sequence[ReportStack], findings: Findings) -> dict[str, Any]:
     found = findings.measured[stack]
     # Stacks of another length were read at other captures, and their lines would have gaps.
     alike = [findings.measured[peer] for peer in peers if peer.shape == stack.shape and findings.measured[peer].frames]

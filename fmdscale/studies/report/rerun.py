@@ -19,7 +19,7 @@ from fmdscale.ops.methods import DEFAULT_METHOD, METHODS, make_denoiser, options
 from fmdscale.ops.noise import estimate_noise
 from fmdscale.schema import SERIES_DIMS
 from fmdscale.studies.movie_scores import distinct_captures, excerpt
-from fmdscale.studies.report.stacks import Stack, with_frame_numbers
+from fmdscale.studies.report.stacks import ReportStack, with_frame_numbers
 
 _MOST_VOXELS = 2**21
 _MOST_DIFFERENCE = 0.5  # between the second run and the result, as a share of the squared error
@@ -63,7 +63,7 @@ def _still_gain(raw: Array, again: Array, run: Callable[[Array], Array]) -> tupl
     return gain, float(np.nanmean(np.diff(raw[plane], axis=0) ** 2) / 2)
 
 
-def rerun_gain(source: Stack, result: Stack, arguments: dict[str, Any], is_still: bool) -> Gain:
+def rerun_gain(source: ReportStack, result: ReportStack, arguments: dict[str, Any], is_still: bool) -> Gain:
     frames = with_frame_numbers(source.frames())
     part = excerpt(frames.sizes, _QUICK if arguments["method"] in _SLOW_METHODS else _MOST_VOXELS)
     raw, stored = (images.isel(part).compute() for images in (frames, result.frames()))

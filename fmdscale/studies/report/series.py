@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from fmdscale.kernels.denoise.tiling import Window
 from fmdscale.kernels.types import Array
-from fmdscale.studies.report.stacks import Stack
+from fmdscale.studies.report.stacks import ReportStack
 
 FEWEST_FRAMES = 8
 MOST_FRAMES = 128
@@ -24,7 +24,7 @@ class Traces(NamedTuple):
     means: list[Array]  # (place, capture), for the raw frames and then for their result
 
 
-def read_series(stack: Stack, window: Window, along: str, most: int = MOST_FRAMES) -> Array:
+def read_series(stack: ReportStack, window: Window, along: str, most: int = MOST_FRAMES) -> Array:
     """A crop of the middle plane's first captures, or of the first capture's middle planes. NaN where not finite."""
     planes, _, height, width = stack.shape
     count = min(most, max(_MOST_PIXELS // (height * width), FEWEST_FRAMES))

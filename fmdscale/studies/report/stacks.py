@@ -18,7 +18,7 @@ Configuration = tuple[str, str]  # a group, and every label but the FOV
 
 
 @dataclass(frozen=True, eq=False)
-class Stack:
+class ReportStack:
     """One stack of a source or a result: its labels, its size, and the way to its pixels."""
 
     group: str
@@ -56,7 +56,7 @@ def with_frame_numbers(frames: xr.DataArray) -> xr.DataArray:
     return frames.assign_coords({dim: np.arange(frames.sizes[dim]) + 1 for dim in SERIES_DIMS})
 
 
-def list_stacks(groups: Mapping[str, xr.Dataset]) -> list[Stack]:
+def list_stacks(groups: Mapping[str, xr.Dataset]) -> list[ReportStack]:
     stacks = []
     for group, dataset in groups.items():
         images = labelled(main_images(dataset))
@@ -75,11 +75,13 @@ def list_stacks(groups: Mapping[str, xr.Dataset]) -> list[Stack]:
             shape = images.sizes.get("z", 1), int(captures[place]), images.sizes["y"], images.sizes["x"]
             size = float(sizes.isel(position, missing_dims="ignore").values.flat[0])
             own = {dim: own[dim] for dim in order}
-            stacks.append(Stack(group, own, shape, images.variable, position, str(files[place]), size, recipe))
+            stacks.append(ReportStack(group, own, shape, images.variable, position, str(files[place]), size, recipe))
     return stacks
 
 
-def pair(sources: Sequence[Stack], results: Sequence[Stack], named_after_files: bool) -> dict[Stack, Stack]:
+def pair(
+    sources: Sequence[ReportStack], results: Sequence[ReportStack], named_after_files: bool
+) -> dict[ReportStack, ReportStack]:
     """Each source stack that has a result, which is a stack of the same labels and shape.
 
     A label that all stacks share is not compared if one side lacks it, or if the result's comes from its file's name.
@@ -91,7 +93,7 @@ def pair(sources: Sequence[Stack], results: Sequence[Stack], named_after_files: 
 
     dims = list(filter(tells_apart, {dim for stack in (*sources, *results) for dim in stack.labels}))
 
-    def key(stack: Stack) -> tuple[Any, ...]:
+    def key(stack: ReportStack) -> tuple[Any, ...]:
         return stack.shape, *(str(stack.labels.get(dim)) for dim in dims)
 
     counts = Counter(map(key, results))  # where labels repeat, nothing says which result is whose
@@ -99,7 +101,7 @@ def pair(sources: Sequence[Stack], results: Sequence[Stack], named_after_files: 
     return {source: by_key[key(source)] for source in sources if key(source) in by_key}
 
 
-def by_configuration(stacks: Iterable[Stack]) -> dict[Configuration, list[Stack]]:
+def by_configuration(stacks: Iterable[ReportStack]) -> dict[Configuration, list[ReportStack]]:
     members = defaultdict(list)
     for stack in stacks:
         members[stack.configuration].append(stack)
@@ -111,18 +113,20 @@ def evenly(items: Sequence[Item], most: int) -> list[Item]:
     return [items[at] for at in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
-def spread(stacks: Iterable[Stack], most: int) -> list[Stack]:
+def spread(stacks: Iterable[ReportStack], most: int) -> list[ReportStack]:
     """Choose up to ``most`` stacks, equally from each configuration. A small one's unused share goes to the rest."""
     configurations = sorted(evenly(list(by_configuration(stacks).values()), most), key=len)
-    chosen: list[Stack] = []
+    chosen: list[ReportStack] = []
     for done, members in enumerate(configurations):
         chosen += evenly(members, (most - len(chosen)) // (len(configurations) - done))
     return chosen
 
 
-def choose(stacks: Sequence[Stack], most: int, flagged: Collection[Stack], paired: Collection[Stack]) -> list[Stack]:
+def choose(
+    stacks: Sequence[ReportStack], most: int, flagged: Collection[ReportStack], paired: Collection[ReportStack]
+) -> list[ReportStack]:
     """Up to half from those already flagged, then from those that have a result, then from the rest."""
-    chosen: set[Stack] = set()
+    chosen: set[ReportStack] = set()
     for pool, limit in ((flagged, most // 2), (paired, most), (stacks, most)):
         chosen.update(spread((stack for stack in pool if stack not in chosen), limit - len(chosen)))
     return [stack for stack in stacks if stack in chosen]
