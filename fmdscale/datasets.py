@@ -1,5 +1,6 @@
 """Questions about a dataset that need no pixels: its main images, its stacks' lengths and sources, and summaries."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -123,7 +124,7 @@ def contents_table(groups: Mapping[str, xr.Dataset]) -> pd.DataFrame:
         columns: dict[str, Any] = {"modality": 0, "sample": 0, "fov": 0, "pixel_size": np.nan}
         for name in columns.keys() & {*images.coords, *counts.dims}:
             values = rows_of(images[name].variable, counts.dims, at)
-            columns[name] = values[:, *[0] * (values.ndim - 1)]
+            columns[name] = values.reshape(len(at), math.prod(values.shape[1:]))[:, 0]
         stacks = pd.DataFrame(columns | {"captures": captures})
         cells = stacks.groupby(["modality", "sample"], sort=False).agg(
             fovs=("fov", "nunique"),
