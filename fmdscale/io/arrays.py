@@ -34,9 +34,10 @@ def _looks_channels_last(shape: tuple[int, ...]) -> bool:
 
 def _default_dims(shape: tuple[int, ...], what: str) -> tuple[str, ...]:
     if len(shape) not in (2, 3):
+        likely = ("TZYXC" if _looks_channels_last(shape[-3:]) else "TCZYX")[-max(len(shape), 2) :]
         raise InputError(
             f"{what} has shape {shape}, but a plain array is (y, x) or (capture, y, x). "
-            f"Name its axes, such as axes={'TCZYX'[-len(shape) :] if len(shape) > 3 else 'YX'!r}."
+            f"Name its axes, such as axes={likely!r}."
         )
     if _looks_channels_last(shape):
         raise InputError(
@@ -103,10 +104,18 @@ def with_scale(labelled: Labelled) -> Labelled:
     return labelled.assign_coords(new) if new else labelled
 
 
+def _colours_as_channels(images: xr.DataArray) -> xr.DataArray:
+    """bioio gives an RGB image one channel and a last axis ``S``. Left so, each colour would be a field of view."""
+    colours = next((dim for dim in ("S", _DIMS["S"]) if dim in images.dims), None)
+    if colours is None or images.sizes.get("channel", 1) > 1:
+        return images
+    return images.isel(channel=0, drop=True, missing_dims="ignore").rename({colours: "channel"})
+
+
 def with_our_names(data: Any, axes: str | None = None) -> Any:
     """Images or a Dataset with our names for their dimensions and their scale, as writers and reports need them."""
     if not isinstance(data, xr.Dataset):
-        return with_scale(as_data_array(data, axes))
+        return with_scale(_colours_as_channels(as_data_array(data, axes)))
     if axes is not None:
         raise InputError("`axes` names the axes of one array. Use `.rename` for a Dataset.")
     return with_scale(data.rename(names) if (names := renaming(data)) else data)

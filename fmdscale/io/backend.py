@@ -46,12 +46,14 @@ class Backend(BackendEntrypoint):
         drop_variables: str | Iterable[str] | None = None,
         group: str | None = None,
         masked: bool = True,
+        mask_and_scale: bool = True,  # xarray's name for the same
         pattern: str | None = None,
         axes: str | None = None,
         dataset: str | None = None,
     ) -> xr.Dataset:
         from fmdscale.io.opening import open_archive
 
+        masked = masked and mask_and_scale
         opened = open_archive(filename_or_obj, group=group, masked=masked, pattern=pattern, axes=axes, dataset=dataset)
         opened = opened.drop_vars(drop_variables or (), errors="ignore")
         return opened.assign({name: _on_request(array.variable) for name, array in opened.data_vars.items()})

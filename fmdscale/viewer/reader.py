@@ -53,6 +53,7 @@ def _layer(images: xr.DataArray, name: str, colour: str) -> Layer:
     options = {
         "name": name,
         "scale": [steps.get(dim, 1) if math.isfinite(pixel) else 1 for dim in dims],
+        "units": ["um" if dim in steps and math.isfinite(pixel) else "pixel" for dim in dims],
         "axis_labels": dims,
         "colormap": f"#{colour}",
         "blending": "additive",

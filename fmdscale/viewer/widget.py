@@ -18,7 +18,7 @@ from fmdscale.ops.methods import ready_methods
 from fmdscale.viewer.reader import DIMS_KEY
 
 _MOST_BYTES = 4e9  # of a result, which is held in memory
-_KEPT = ("scale", "translate", "colormap", "blending", "contrast_limits", "axis_labels")
+_KEPT = ("scale", "units", "translate", "colormap", "blending", "contrast_limits", "axis_labels")
 
 
 def _denoised(data: Any, dims: list[str] | None, axes: str, method: str) -> Any:
@@ -57,11 +57,14 @@ class DenoiseWidget(Container):  # type: ignore[misc,unused-ignore]
             return
         data, axes = layer.data[0] if layer.multiscale else layer.data, self.axes.value.strip()
         look = {name: getattr(layer, name) for name in _KEPT} | {"rgb": False, "metadata": dict(layer.metadata)}
+        if not axes and not layer.rgb and set(layer.axis_labels) <= set("tczyxTCZYX"):
+            axes = "".join(layer.axis_labels)  # as the reader of OME-Zarr gives them
         if layer.rgb:
-            axes, look = axes or "TZYXC"[-data.ndim :], {"rgb": True, "scale": layer.scale}
+            axes, look = axes or "TZYXC"[-data.ndim :], {"rgb": True, "scale": layer.scale, "units": layer.units}
 
         def show(result: Any) -> None:
             self.viewer.add_image(result, name=f"{layer.name} denoised", **look)
+            layer.visible = False  # or additive blending would show the sum of the two
             self._say("Done.")
 
         def explain(error: Exception) -> None:

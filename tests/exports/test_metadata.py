@@ -216,7 +216,7 @@ def test_bioio_and_ngff_zarr_open_every_image_of_a_plate_from_its_root(tmp_path,
 
 
 def test_a_collection_is_also_a_well_only_if_its_images_can_be_tiled(tmp_path):
-    for name, size in (("alike", 0.25), ("unlike", ("fov", [0.25, 0.5]))):
+    for name, size in (("alike", ("fov", [0.25, 0.251])), ("unlike", ("fov", [0.25, 0.5]))):
         fs.save(fields(sample=["a", "b"], pixel_size=size), tmp_path / f"{name}.ome.zarr")
     alike, unlike = (zarr.open_group(tmp_path / f"{name}.ome.zarr").attrs["ome"] for name in ("alike", "unlike"))
     assert [image["path"] for image in alike["well"]["images"]] == ["a_fov1", "a_fov7", "b_fov1", "b_fov7"]
@@ -231,3 +231,8 @@ def test_the_recipe_is_read_back_and_copied(tmp_path, mosaic, target):
     # Fiji keeps the record in a file that it saves, whatever was done to the pixels.
     (tmp_path / "c.tif").write_bytes((tmp_path / "b.tif").read_bytes().replace(b"ImageJ=1.11a", b"ImageJ=1.54p"))
     assert "recipe" not in fs.open_archive(tmp_path / "c.tif").raw.attrs
+
+
+def test_the_colours_of_a_bioio_image_are_saved_as_channels(tmp_path):
+    fs.save(images := xr.DataArray(random(2, 1, 1, 8, 9, 3), {"C": ["a"]}, list("TCZYXS")), tmp_path / "a.tif")
+    assert_array_equal(tifffile.imread(tmp_path / "a.tif"), images.squeeze().transpose("T", "S", ...))

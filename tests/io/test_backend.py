@@ -48,3 +48,8 @@ def test_a_label_with_a_comma_can_be_selected(tmp_path, cli):
         cli("export", tmp_path / "a.ome.tif", tmp_path / "b.tif", "--select", "channel=GFP, low=1,fov=1").error is None
     )
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "b.tif"), frames[1])
+
+
+def test_xarrays_own_option_gives_the_stored_values(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.ones((2, 5, 6), "u2"))
+    assert xr.open_dataset(tmp_path / "a.tif", engine="fmdscale", mask_and_scale=False).raw.dtype == "u2"

@@ -29,7 +29,7 @@ def test_an_archive_opens_lazily_with_its_scale_and_channels(archive, tmp_path):
     for channel, (data, options, _) in enumerate(layers):
         assert isinstance(data, da.Array)
         np.testing.assert_array_equal(data, MOVIE[:, :, channel])
-        assert options["scale"] == [1, 1.5, 0.2, 0.2]
+        assert (options["scale"], options["units"]) == ([1, 1.5, 0.2, 0.2], ["pixel", "um", "um", "um"])
     assert [(options["name"], options["colormap"]) for _, options, _ in layers] == [
         ("raw DAPI", "#0000FF"),
         ("raw <b>GFP", "#00FF00"),
@@ -68,4 +68,8 @@ def test_the_widget_denoises_a_layer_off_the_windows_thread(archive, monkeypatch
     result = viewer.layers["raw DAPI denoised"]
     np.testing.assert_array_equal(result.data, fs.denoise(MOVIE[:, :, 0], "nlm", axes="TZYX"))
     assert result.scale.tolist() == [1, 1.5, 0.2, 0.2]
+    assert (str(result.units[-1]), viewer.layers["raw DAPI"].visible) == ("micrometer", False)
     assert threading.main_thread() not in threads
+    panel.layer.value = viewer.add_image(MOVIE[:, :, 1], name="other", axis_labels=tuple("tzyx"))
+    press("")
+    assert viewer.layers["other denoised"].data.shape == (3, 4, 32, 32)

@@ -16,13 +16,12 @@ from fmdscale.io.storage.location import FileInfo, Location, redact
 READING_THREADS = 16  # they wait for storage more than they compute
 
 _READ_AHEAD = 2**16  # bytes; a request for these takes about as long as one for a few
-_UNKNOWN = "unknown-"
 _STILL_WRITTEN_WITHIN = 300  # seconds since a file last changed
 
 
 def unknown_version() -> str:
     """A version that equals no other, for storage that cannot tell if a file changed. No old result is then kept."""
-    return _UNKNOWN + uuid.uuid4().hex
+    return f"unknown-{uuid.uuid4().hex}"
 
 
 class UnreadableFile(InputError):
@@ -97,10 +96,6 @@ class SourceFile(NamedTuple):
     @classmethod
     def listed(cls, location: Location, path: str, info: FileInfo) -> "SourceFile":
         return cls(location, path, info.size, info.fingerprint or unknown_version(), modified=info.modified)
-
-    @property
-    def is_version_known(self) -> bool:
-        return _UNKNOWN not in self.version
 
     @property
     def is_recent(self) -> bool:

@@ -23,7 +23,7 @@ from fmdscale.io.sources.stack import Part
 _FOLDER, _TIFF, _WELL = r"(?P<folder>(?:[^/]*/)*?)", r"\.(?i:tiff?)", r"(?P<well>[A-Z]{1,2}[0-9]{2})"
 _IMAGEXPRESS = re.compile(
     rf"{_FOLDER}(?:(?i:TimePoint)_?(?P<capture>[0-9]+)/)?(?:ZStep_(?P<plane>[0-9]+)/)?(?P<prefix>[^/]+)_{_WELL}"
-    r"(?:_s(?P<site>[0-9]+?))?(?:_w(?P<channel>[0-9]))?(?P<thumbnail>_(?i:thumb))?"
+    r"(?:_s(?P<site>[0-9]+?))?(?:_w(?P<channel>[0-9]+?))?(?P<thumbnail>_(?i:thumb))?"
     rf"(?P<guid>[0-9A-Fa-f]{{8}}(?:-[0-9A-Fa-f]{{4}}){{3}}-[0-9A-Fa-f]{{12}})?{_TIFF}"
 )
 _CELLVOYAGER = re.compile(
@@ -35,7 +35,7 @@ _OPERETTA = re.compile(
     rf"p(?P<plane>[0-9]+)(?:rc[0-9]+)?-ch(?P<channel>[0-9]+)(?:sk|t)(?P<capture>[0-9]+)(?P<action>fk[0-9]+fl[0-9]+)?{_TIFF}"
 )
 _CORRECTION_IMAGE = re.compile(r"(DC|SC|BP|GP|CMOS)[_0-9]")  # CellVoyager's dark frames and flat fields
-_USUAL_ROW = re.compile(r"[A-P][0-9]")
+_USUAL_ROW = re.compile(r"([A-P]|A[A-F])[0-9]")  # T01 or Z01 is more likely a time or a plane
 
 ReadIndex = Callable[[SourceFile], Index]
 
@@ -66,43 +66,44 @@ def _name_from(found: re.Match[str], read_index: ReadIndex | None) -> _Name:
     return _Name(parts["folder"], parts["prefix"], well, site, channel, plane, capture, parts["action"], read_index)
 
 
+def _is_imagexpress(run: Sequence[tuple[SourceFile, re.Match[str]]]) -> bool:
+    """Whether ImageXpress wrote these files of one prefix. ``run_B02.tif`` could be anyone's, so it takes more."""
+    for _, found in run:
+        has_parts = any(found.group("site", "channel", "plane", "capture", "thumbnail"))
+        if found["guid"] or (has_parts and _USUAL_ROW.match(found["well"])):
+            return True
+    file, found = run[0]
+    return bool(file.beside_if_present(f"{found['prefix']}.HTD"))
+
+
 class Plates:
     """Recognises the files that plate readers write, and joins them into wells and sites."""
 
     def __init__(self) -> None:
         self._names: dict[str, _Name] = {}
-        self._has_plate_file: dict[tuple[str, str], bool] = {}
 
-    def _is_imagexpress(self, file: SourceFile, found: re.Match[str]) -> bool:
-        """Whether ImageXpress wrote a file. ``run_B02.tif`` could be anyone's, so a site, GUID or .HTD must show it."""
-        if found["guid"] or (
-            _USUAL_ROW.match(found["well"]) and any(found.group("site", "channel", "plane", "capture", "thumbnail"))
-        ):
-            return True
-        if (key := (file.path.rpartition("/")[0], found["prefix"])) not in self._has_plate_file:
-            self._has_plate_file[key] = bool(file.beside_if_present(f"{found['prefix']}.HTD"))
-        return self._has_plate_file[key]
-
-    def _sort_out(self, file: SourceFile) -> str | None:
-        """Note a plate's image, or give the reason to leave the file out."""
-        if found := _CELLVOYAGER.fullmatch(file.path):
-            self._names[file.path] = _name_from(found, cellvoyager_index)
-        elif found := _OPERETTA.fullmatch(file.path):
-            self._names[file.path] = _name_from(found, operetta_index)
-        elif (found := _IMAGEXPRESS.fullmatch(file.path)) and self._is_imagexpress(file, found):
-            if found["thumbnail"]:
-                return "thumbnails"
-            self._names[file.path] = _name_from(found, None)
-        return None
+    def _recognise(self, files: Sequence[SourceFile]) -> set[str]:
+        """Note the places of the plates' images, and return the paths of their thumbnails."""
+        runs = defaultdict[tuple[str, str], list[tuple[SourceFile, re.Match[str]]]](list)
+        for file in files:
+            if found := _CELLVOYAGER.fullmatch(file.path):
+                self._names[file.path] = _name_from(found, cellvoyager_index)
+            elif found := _OPERETTA.fullmatch(file.path):
+                self._names[file.path] = _name_from(found, operetta_index)
+            elif found := _IMAGEXPRESS.fullmatch(file.path):
+                runs[found["folder"], found["prefix"]].append((file, found))
+        matches = [found for run in runs.values() if _is_imagexpress(run) for _, found in run]
+        self._names |= {found.string: _name_from(found, None) for found in matches if not found["thumbnail"]}
+        return {found.string for found in matches if found["thumbnail"]}
 
     def without_extras(self, files: Sequence[SourceFile], remarks: Remarks) -> list[SourceFile]:
         """Find the plates' images, and leave out what the instruments save beside them."""
-        reasons = {file.path: self._sort_out(file) for file in files}
+        thumbnails = self._recognise(files)
         stacks = {name.stack for name in self._names.values() if name.plane}
         folders = {name.folder for name in self._names.values() if name.read_index is cellvoyager_index}
         kept = []
         for file in files:
-            reason, name = reasons[file.path], self._names.get(file.path)
+            reason, name = "thumbnails" * (file.path in thumbnails), self._names.get(file.path)
             if name and not name.read_index and not name.plane and name.stack in stacks:
                 reason = "projections of the z-stacks beside them"
             elif not name and file.path.removesuffix(file.name) in folders and _CORRECTION_IMAGE.match(file.name):

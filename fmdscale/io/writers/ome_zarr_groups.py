@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fmdscale.io.sources.naming import natural_order, row_name, row_number
 from fmdscale.io.writers.image_info import without_blanks
 from fmdscale.io.writers.ome_xml import Described, ome_xml
@@ -22,8 +24,12 @@ def _have_one(images: Sequence[Described], *fields: str) -> bool:
 
 def _can_be_tiled(images: Sequence[Described]) -> bool:
     """Whether a reader may lay the images side by side in one array, with the first one's scale and channels."""
-    layout, scale = ("axes", "channels", "planes", "frame", "dtype"), ("pixel_width", "pixel_height", "z_step")
-    return _have_one(images, *layout, *scale) and len({one.captures for one in images}) == 1
+    if not _have_one(images, "axes", "channels", "planes", "frame", "dtype"):
+        return False
+    infos = [one.image for one in images]
+    scales = np.array([(one.pixel_width, one.pixel_height, one.z_step, one.frame_interval) for one in infos], float)
+    # Steps that come from stage positions or time stamps differ a little.
+    return len({one.captures for one in images}) == 1 and np.allclose(scales, scales[0], 0.02, 0, equal_nan=True)
 
 
 def collection_documents(version: Version, paths: Sequence[str], images: Sequence[Described]) -> Files:

@@ -84,8 +84,7 @@ def dark_maps(moments: Moments) -> Dark:
     """The offset and the variance of each pixel, NaN where it has under two values."""
     if (frames := int(moments.counts.max())) < FEWEST_DARKS:
         raise InputError(f"{plural(frames, 'dark frame')} cannot show each pixel's noise. {_RECORD_DARKS}")
-    every_frame = moments.sample
-    sample = _finite_columns(every_frame[:: -(-frames // 1000)])
+    levels, sample = np.nanmedian(moments.sample, axis=1), _finite_columns(moments.sample[:: -(-frames // 1000)])
     if not sample.size or not (rough := float(np.median(sample.var(axis=0)))) > 0:
         raise InputError(f"The dark frames have no noise, so they are copies of one, or clipped at 0. {_RECORD_DARKS}")
     if sample.min() == 0 and (zeros := np.mean(sample == 0)) > _MOST_ZEROS:
@@ -96,7 +95,7 @@ def dark_maps(moments: Moments) -> Dark:
     counts, mean, variance = moments.statistics(max(rough, 1 / 12 if (sample % 1 == 0).all() else 0))
     unknown = counts < 2
     counts[unknown], mean[unknown], variance[unknown] = frames, np.median(sample), rough
-    noise, levels = float(np.sqrt(np.median(variance))), np.nanmedian(every_frame, axis=1)
+    noise = float(np.sqrt(np.median(variance)))
     sign = _scene_in(mean, variance, noise) or _changing_light(levels, sample)
     if sign := sign or _even_light(mean, sample, noise, frames):
         raise InputError(f"The dark frames are lit: {sign}. {_RECORD_DARKS}")

@@ -142,3 +142,10 @@ def test_a_metamorph_acquisition_opens_from_its_description_or_its_folder(tmp_pa
     assert (gfp.channel.item(), dic.channel.item(), gfp["sample"].item()) == ("GFP, low", "DIC", "run_2")
     assert gfp.z_step.values == pytest.approx(0.4)
     assert "has 3 time points, where it claims 9" in remarks(tmp_path / entry)
+
+
+def test_every_row_of_a_1536_well_plate_and_a_tenth_wavelength_belong_to_the_plate(tmp_path, pixels, opened):
+    wells, frames = ["AF48", "B02", "T01"], pixels(3, 2, 5, 6)
+    for (well, channel), frame in zip(np.ndindex(3, 2), frames.reshape(6, 5, 6), strict=True):
+        tifffile.imwrite(tmp_path / f"run_{wells[well]}_w{9 + channel}.tif", frame)
+    assert_array_equal(opened(tmp_path).raw.sel(sample=wells, channel=["9", "10"]), frames)

@@ -25,7 +25,7 @@ from fmdscale.kernels.types import Array
 
 # Blocks and views look elsewhere; rotations, illuminations and phases give other signals from one place.
 _AXES = {"B": "P", "V": "P", "T": "T", "Z": "Z", "C": "C", "R": "C", "I": "C", "H": "C"}
-_T, _Z, _C = map(list(_AXES).index, "TZC")
+_T, _C = map(list(_AXES).index, "TC")
 _READABLE = {czi_file.UNCOMPRESSED, czi_file.LZW, czi_file.JPEG_XR, czi_file.ZSTD, czi_file.ZSTD_WITH_HEADER}
 _DIMENSIONS = "Metadata/Information/Image/Dimensions"
 _TAG = re.compile(rb"<(StageXPosition|StageYPosition|FocusPosition|AcquisitionTime)>([^<]*)<")
