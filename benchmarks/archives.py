@@ -23,7 +23,7 @@ _LARGEST_SIDE, _MOST_CAPTURES = 512, 50  # beyond these, frames are tiled and ca
 # The kernel's own record: a child's `ru_maxrss` starts from its parent's.
 _REPORTING_MEMORY = """
 import atexit, sys
-atexit.register(lambda: print(open("/proc/self/status").read()))
+atexit.register(lambda: print(open("/proc/self/status").read(), open("/proc/self/io").read()))
 from fmdscale.cli import main
 main(sys.argv[1:])
 """

@@ -2,7 +2,7 @@
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 
 import imagecodecs
 import numpy as np
@@ -13,12 +13,15 @@ from dask.system import CPU_COUNT
 import fmdscale as fs
 from benchmarks.common import seconds
 from fmdscale.kernels import averaging, clipping, metrics, registration
+from fmdscale.kernels.denoise.pipeline import denoise_frame
+from fmdscale.kernels.denoise.series import denoise_series
 from fmdscale.kernels.estimators.fitting import fit_noise
 from fmdscale.kernels.estimators.series import measure_noise
 from fmdscale.kernels.estimators.subset import sampled_captures
 from fmdscale.kernels.methods.bm3d import Bm3d
 from fmdscale.kernels.noise import vst
 from fmdscale.kernels.noise.model import WHITE, NoiseModel
+from fmdscale.ops.methods import make_denoiser
 
 SIZES = {
     "one 64x64": {"capture": 1, "y": 64, "x": 64},
@@ -28,6 +31,8 @@ SIZES = {
     "4 stacks of 50 512x512": {"fov": 4, "capture": 50, "y": 512, "x": 512},
     "5,000 of 64x64": {"capture": 5000, "y": 64, "x": 64},
     "z-stack of 100 400x300": {"z": 100, "y": 400, "x": 300},
+    "12 volumes of 20 200x200": {"z": 20, "capture": 12, "y": 200, "x": 200},
+    "plate of 384 300x300": {"fov": 384, "capture": 1, "y": 300, "x": 300},
     "2,000 files of 128x128": {"capture": 2000, "y": 128, "x": 128},
 }
 CAMERA = {"gain": 2, "read_noise": 3, "offset": 100, "dtype": "uint16", "photons": 80, "seed": 11}
@@ -64,7 +69,7 @@ class Input:
     def __init__(self, name, folder):
         sizes, self.folder, self.is_files = SIZES[name], folder, "files" in name
         self.shape, self.captures = (sizes["y"], sizes["x"]), sizes.get("capture", 1)
-        few = fs.simulate("mitochondria", captures=min(10, np.prod([*sizes.values()][:-2])), shape=self.shape, **CAMERA)
+        few = fs.simulate("mitochondria", captures=min(70, np.prod([*sizes.values()][:-2])), shape=self.shape, **CAMERA)
         self.array = xr.DataArray(np.resize(few.raw.values, [*sizes.values()]), dims=list(sizes), name="raw")
         self.frames = self.array.values.reshape(-1, *self.shape)
         self.stacks = self.array.values.reshape(-1, sizes.get("z", 1), self.captures, *self.shape)
@@ -98,6 +103,16 @@ class Input:
     @cached_property
     def denoising(self):
         return self.each_frame(_bm3d)
+
+    def with_neighbours(self, method):
+        """The method's kernel, alignment included, with one short clip for each core."""
+        lines = self.stacks if self.captures > 1 else self.stacks.swapaxes(1, 2)
+        denoiser, frames = make_denoiser(method, {}), lines[0, 0][:64]
+        if len(frames) == 1:
+            return self.each_frame(lambda frame: denoise_frame(frame, NOISE, denoiser))
+        wanted, out = (range(1), range(len(frames))), np.empty((1, *frames.shape), np.float32)
+        clip = partial(denoise_series, frames[None], [[NOISE] * len(frames)], wanted, 31, denoiser, out)
+        return on_all_cores(lambda _: clip(), range(CPU_COUNT)) * len(self.frames) / (CPU_COUNT * len(frames))
 
     @cached_property
     def calibrating(self):

@@ -12,6 +12,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,6 +61,11 @@ def _simulating(data):
     return scenes + data.each_frame(lambda _: detector.capture((data.truth - 100) / 2, rng(0)))
 
 
+def _camera_file(data):
+    fs.save_camera(fs.simulate_camera(data.shape), path := data.folder / "camera.tif")
+    return path
+
+
 def _learning(data):
     clean = vst.anscombe(data.truth, NOISE)
     patches = sample_patches(clean, 200_000, np.random.default_rng(0))
@@ -88,6 +94,12 @@ def jobs(data):
     def images(kernel, function, command=""):
         return Job(kernel, function, command, data.writing(np.float32, data.is_files), mirror)
 
+    def denoising(method, **camera):
+        command = f"denoise {{source}} {{target}} --method {method}" + "".join(
+            f" --camera {at}" for at in camera.values()
+        )
+        return images(data.with_neighbours(method), partial(fs.denoise, method=method, **camera), command)
+
     def copy(command, target):
         return Job(0, None, command, data.writing(np.uint16, target != "out.zarr"), target)
 
@@ -96,7 +108,12 @@ def jobs(data):
         return fs.simulate("mitochondria", fovs=fovs, captures=count, shape=data.shape, **CAMERA).raw
 
     found = {
-        "denoise": lambda: images(data.denoising, fs.denoise, "denoise {source} {target}"),
+        "denoise": lambda: denoising("fmdnet"),
+        "denoise, bm4d": lambda: denoising("bm4d"),
+        "denoise, bm3d": lambda: images(
+            data.denoising, partial(fs.denoise, method="bm3d"), "denoise {source} {target} --method bm3d"
+        ),
+        "denoise, camera maps": lambda: denoising("fmdnet", camera=_camera_file(data)),
         "anscombe": lambda: images(data.each_frame(lambda f: vst.anscombe(f, NOISE)), lambda x: fs.anscombe(x, PAIR)),
         "inverse_anscombe": lambda: images(
             data.each_frame(lambda f: vst.inverse_anscombe(f, NOISE)), lambda x: fs.inverse_anscombe(x, PAIR)

@@ -37,7 +37,7 @@ def speed():
         "average of 8 / xarray's rolling mean": (lambda: fs.average(frames, 8, "circular"), rolling),
         "ssim / scikit-image": (lambda: fs.ssim(frames, mean, data_range=255), their_ssim),
         "drift / scikit-image": (lambda: fs.drift(frames), lambda: their_drift(frames)),
-        "calibration / denoising": (lambda: fs.estimate_noise(frames), lambda: fs.denoise(frames, noise=noise)),
+        "calibration / denoising": (lambda: fs.estimate_noise(frames), lambda: fs.denoise(frames, "bm3d", noise=noise)),
     }
     rows = []
     for name, (ours, theirs) in pairs.items():

@@ -155,7 +155,7 @@ def measure_gain(raw: Array, denoised: Array, nudged: Callable[[Array], Array] |
         return Gain(withheld=MIXES_CAPTURES)
     else:
         each = [_errors(raw, own, denoised[own]) for own in scored]
-    errors = np.mean(each, axis=0, dtype=np.float64)
+    errors = np.array(each, np.float64).mean(axis=0)
     before, after = errors[:, np.isfinite(errors).all(axis=0)]
     if len(before) < _FEWEST_TILES:
         return Gain(withheld="the result lacks most of these pixels")

@@ -32,17 +32,22 @@ _loading = threading.Lock()
 Runner = Callable[..., list[Floats]]
 
 
+@cache
+def _shapes() -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in safetensors.numpy.load(read_bundled(FMDNET_WEIGHTS)).items()}
+
+
 def _tensors(weights: WeightsFile) -> dict[str, Array]:
     """Read the weights by name. A file that does not hold fmdnet's, with or without its context branch, is refused."""
-    data, bundled = weights.read(), safetensors.numpy.load(read_bundled(FMDNET_WEIGHTS))
+    data = weights.read()
     with reading_weights(weights):
         if not is_safetensors(data):
             raise ValueError("it is no safetensors file")
         tensors, architecture = safetensors.numpy.load(data), description_of(data)["architecture"]
         if architecture not in ("fmdnet", "fmdnet-context"):
             raise ValueError(f"it holds weights of {architecture}, not of fmdnet")
-        names = [name for name in bundled if architecture == "fmdnet-context" or not name.startswith(_CONTEXT)]
-        check_tensors(tensors, {name: bundled[name].shape for name in names})
+        names = [name for name in _shapes() if architecture == "fmdnet-context" or not name.startswith(_CONTEXT)]
+        check_tensors(tensors, {name: _shapes()[name] for name in names})
     return tensors
 
 
@@ -53,10 +58,7 @@ def has_context(weights: WeightsFile) -> bool:
 
 
 @lru_cache(maxsize=8)
-def _load(weights: WeightsFile, branch: str, device: str) -> Runner:
-    if device != "cpu":
-        runner: Runner = import_module("fmdscale.nets.inference").fmdnet_runner(weights.read(), branch, device)
-        return runner
+def _cpu_runner(weights: WeightsFile, branch: str) -> Runner:
     tensors = {
         name: value for name, value in _tensors(weights).items() if name.startswith(_CONTEXT) == (branch == "context")
     }
@@ -81,8 +83,11 @@ class _Branch(Denoiser):
         return super().batch_size(pixels) if on_cpu else min(max(_GPU_BATCH_PIXELS // pixels, 1), 256)
 
     def _runner(self, branch: str) -> Runner:
+        if (device := device_here(self.device)) != "cpu":
+            runner: Runner = import_module("fmdscale.nets.inference").fmdnet_runner(self.weights, branch, device)
+            return runner
         with _loading:
-            return _load(self.weights, branch, device_here(self.device))
+            return _cpu_runner(self.weights, branch)
 
     @abstractmethod
     def _run(self, tiles: Sequence[Floats], prepared: Sequence[Any], flipped: tuple[int, ...]) -> list[Floats]:

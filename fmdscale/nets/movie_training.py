@@ -1,8 +1,8 @@
 """Training fmdnet's context branch on moving data, for which there is no ground truth.
 
-The loss is Stein's unbiased estimate of the squared error: how far the result is from the noisy frame, plus twice the
-noise that it has kept. That is found by adding a little simulated noise to the frame, and seeing how much of it comes
-through (Ramani et al. 2008). The loss trusts the noise model, so validation does not: it uses held-out pixels.
+Each frame is made into two whose noise is independent: the input gets a little simulated noise added, and the target
+gets much of the same noise taken away (Pang et al. 2021, "Recorrupted-to-Recorrupted"). This is done with both signs of
+that noise, which cancels most of the target's. The loss relies on the noise model, so validation uses held-out pixels.
 """
 
 import math
@@ -64,7 +64,7 @@ class AlignedMovie:
             self._neighbours[frame] = self.clip.neighbours(frame)
         crop = np.array(shot.pixels[window], np.float32)
         measured = ~np.isnan(crop)
-        if shot.has_holes:
+        if not measured.all():
             fill_holes(shot.pixels, LEAST_FINITE, crop, window[0].start, window[1].start, self.noise.offset)
         means, counts = group_means(self._neighbours[frame], window, crop.shape, self.noise.offset, unit)
         a, b, _, spectrum = ContextDenoiser.noise_in_domain(self.noise)
@@ -173,8 +173,8 @@ class MovieObjective(nn.Module):
 
     def forward(self, batch: Example, noise: Tensor) -> Tensor:
         """The estimated squared error, over each crop's noise, so that every detector counts alike."""
-        restored, probed = self.restore(batch.frame, batch), self.restore(batch.frame + _PROBE * noise, batch)
-        risk = (restored - batch.frame).square() * batch.measured + 2 * noise * (probed - restored) / _PROBE
+        above, below = (self.restore(batch.frame + step * noise, batch) - batch.frame for step in (_PROBE, -_PROBE))
+        risk = (above.square() + below.square()) / 2 * batch.measured + noise * (above - below) / _PROBE
         return (risk.mean((1, 2, 3)) / (noise.square().mean((1, 2, 3)) + 1e-6)).mean() - 1
 
     def validate(self) -> float:

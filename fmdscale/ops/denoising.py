@@ -85,8 +85,8 @@ def denoise(
         >>> clean.dtype, bool(gain.min() > 6)
         (dtype('float32'), True)
     """
-    array, limit = corrected(labelled(images, axes=axes), camera, origin), checked_limit(neighbours)
-    denoiser = make_denoiser(method, options)
+    array: xr.DataArray = corrected(labelled(images, axes=axes), camera, origin)
+    limit, denoiser = checked_limit(neighbours), make_denoiser(method, options)
     if denoiser.with_context and "time" in array.dims and "capture" not in {*array.dims, *array.coords}:
         # Elsewhere a dimension of this name labels separate stacks, and stored archives rely on that.
         noise = noise.rename(time="capture") if isinstance(noise, xr.Dataset) and "time" in noise.dims else noise

@@ -25,7 +25,7 @@ def _runs(indices: Array) -> list[slice]:
 
 
 @dataclass(frozen=True)
-class _Block:
+class _PaddedLoader:
     """Reads one block with its halo from storage, and pads it where the stack ends."""
 
     loaders: Sequence[Loader]
@@ -43,8 +43,8 @@ class _Block:
 
 
 @dataclass(frozen=True)
-class _Blocks:
-    """Makes the `_Block` for any position in the dask array."""
+class _HaloLoaders:
+    """Makes the `_PaddedLoader` for any position in the dask array."""
 
     reader: Reader
     dims: tuple[str, ...]
@@ -59,7 +59,7 @@ class _Blocks:
         )
         length = self.reader.captures(stack)
         loaders = [self.reader.loader(stack, {"z": planes, "capture": run}) for run in captures if run.start < length]
-        return _Block(loaders, tuple(part.stop - part.start for part in slices), self.reader.dtype)
+        return _PaddedLoader(loaders, tuple(part.stop - part.start for part in slices), self.reader.dtype)
 
 
 def _read_by_range(images: xr.Variable, reader: Reader, stacks: Sequence[str], held: Held) -> xr.Variable:
@@ -69,7 +69,7 @@ def _read_by_range(images: xr.Variable, reader: Reader, stacks: Sequence[str], h
     chunks |= {dim: (images.sizes[dim],) for dim in FRAME_DIMS} | {dim: tuple(map(len, held[dim])) for dim in held}
     runs = {dim: dict(zip(accumulate(chunks[dim], initial=0), map(_runs, held[dim]), strict=False)) for dim in held}
     name = f"read-{tokenize(images.data.name, dims, runs)}"
-    array = on_demand_array(name, tuple(chunks.values()), reader.dtype, _Blocks(reader, dims, runs))
+    array = on_demand_array(name, tuple(chunks.values()), reader.dtype, _HaloLoaders(reader, dims, runs))
     return xr.Variable(dims, array)
 
 

@@ -71,6 +71,16 @@ def test_commands_give_the_same_bits_by_address_by_file_and_on_threads(cluster, 
     assert "kept 3" in cli("denoise", archive, tmp_path / "threads.zarr", "--by", "sample", *places["address"]).err
 
 
+@pytest.mark.parametrize("method", ["fmdnet", "bm4d"])
+def test_a_movie_in_shards_on_a_cluster_gives_the_bits_of_the_whole_in_memory(client, method, tmp_path, monkeypatch):
+    movie = on_threads(fs.simulate("calcium", captures=40, shape=(48, 64), jitter=1.5).raw)
+    monkeypatch.setattr("fmdscale.schema._BLOCK_FRAMES", 7)
+    fs.save(movie, tmp_path / "raw.zarr")
+    fs.save(fs.denoise(fs.open_archive(tmp_path / "raw.zarr").raw, method, neighbours=3), tmp_path / "clean.zarr")
+    whole = fs.denoise(movie, method, neighbours=3)
+    np.testing.assert_array_equal(fs.open_archive(tmp_path / "clean.zarr").denoised, whole)
+
+
 def test_pixels_pass_through_neither_client_nor_scheduler(client, tmp_path, monkeypatch):
     from distributed.comm import tcp
 

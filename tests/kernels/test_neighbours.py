@@ -41,7 +41,7 @@ def test_group_means_equal_a_plain_gather(height, width, seed, is_local):
         shifts //= rng.choice([1, 20])
         if i % 2:
             pixels = np.where(rng.random(pixels.shape) < 0.2, np.nan, pixels).astype("f4")
-        neighbours.append(Neighbour(pixels, bool(i % 2), int(rng.integers(2)), shifts, rng.uniform(0.7, 1.3)))
+        neighbours.append(Neighbour(pixels, int(rng.integers(2)), shifts, rng.uniform(0.7, 1.3)))
         own = shifts[y // CELL * is_local, x // CELL * is_local]
         padded = np.pad(pixels.astype(float), 40, constant_values=np.nan)
         moved = padded[y + own[..., 0] + 40, x + own[..., 1] + 40]

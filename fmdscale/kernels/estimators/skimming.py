@@ -45,7 +45,7 @@ def as_skimmed(summaries: Array, pixels: int) -> Array:
     Args:
         summaries: ``(plane, capture, point, 3)``.
     """
-    along, spans = skimmed_spans(*summaries.shape[:2], pixels)
+    along, spans = skimmed_spans(len(summaries), summaries.shape[1], pixels)
     skimmed = summaries.copy()
     for line in skimmed.swapaxes(0, 1) if along == "z" else skimmed:
         for span in spans[:-1]:

@@ -30,7 +30,6 @@ class Shot(NamedTuple):
     """A frame, with the summaries by which it is compared with its neighbours."""
 
     pixels: Array
-    has_holes: bool
     noise: NoiseModel
     fingerprint: bytes
     light: Array  # each zone's mean
@@ -67,7 +66,6 @@ def _shot(frame: Array, noise: NoiseModel) -> Shot | None:
     is_small = not has_holes and frame.dtype.kind == "u" and frame.dtype.itemsize <= 2
     return Shot(
         np.require(frame, np.uint16, ["C", "W", "A", "E"]) if is_small else marked,
-        has_holes,
         noise,
         hashlib.blake2b(light.tobytes() + details.tobytes()).digest(),
         light,
@@ -147,7 +145,7 @@ class Clip:
                 chosen.append((shot, GROUPS - 2 + side, UNSHIFTED))
         gains = _gains(own, [shot for shot, _, _ in chosen]).tolist()
         return [
-            Neighbour(shot.pixels, shot.has_holes, group, shift, gain)
+            Neighbour(shot.pixels, group, shift, gain)
             for (shot, group, shift), gain in zip(chosen, gains, strict=True)
             if not np.isnan(gain)
         ]

@@ -6,6 +6,8 @@ its other axis.
 """
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,8 @@ MOST_NEIGHBOURS = 2**LEVELS - 1  # on each side
 GROUPS = 2 * LEVELS + 2
 CELL = 32  # the pixels of one square of this side are shifted together
 
+_GROUP = attrgetter("group")
+
 UNSHIFTED = np.zeros((1, 1, 2), np.int32)
 
 
@@ -31,7 +35,6 @@ class Neighbour(NamedTuple):
     """A nearby frame, with the shifts and the gain that lay it onto the frame that is being denoised."""
 
     pixels: Array  # uint16 or float32, with NaN in its holes
-    has_holes: bool
     group: int
     shifts: Array  # (row of cells, column of cells, 2): how far down and right the frame's scene lies in this one
     gain: float  # what brings its light to the frame's
@@ -45,66 +48,65 @@ class GroupMeans(NamedTuple):
 
 
 @inline
-def _add_run(source: Array, has_holes: bool, offset: np.float32, gain: np.float32, sums: Floats, gaps: Floats) -> None:
-    if has_holes:
-        for x in range(len(source)):
-            value = (np.float32(source[x]) - offset) * gain
-            sums[x] += value if value == value else np.float32(0)
-            gaps[x] += np.float32(value != value)
-    else:
-        for x in range(len(source)):
-            sums[x] += (np.float32(source[x]) - offset) * gain
+def _add_rectangle(
+    pixels: Array, source: tuple[int, int], box: tuple[int, int, int, int], scaling: Floats, sums: Floats, gaps: Floats
+) -> None:
+    """Add to a ``box`` of the window (top, bottom, left, right) the pixels that lie ``source`` further down and right.
+
+    Indices are unsigned, or the test for negative ones would keep the loops from being vectorised.
+    """
+    (down, across), (top, bottom, left, right), offset, gain = source, box, scaling[0], scaling[1]
+    first, end = min(max(left, -across), right), max(min(right, pixels.shape[1] - across), left)
+    for y in range(top, bottom):
+        start, stop = (first, end) if 0 <= y + down < len(pixels) and first < end else (right, right)
+        row, source_row = np.uintp(y), np.uintp(y + down)
+        for x in range(start, stop):
+            value = (np.float32(pixels[source_row, np.uintp(x + across)]) - offset) * gain
+            sums[row, np.uintp(x)] += value if value == value else np.float32(0)
+        for x in range(start, stop if isinstance(pixels[0, 0], np.float32) else start):
+            gaps[row, np.uintp(x)] += np.float32(np.isnan(pixels[source_row, np.uintp(x + across)]))
+        for x in range(left, start):
+            gaps[row, np.uintp(x)] += 1
+        for x in range(stop, right):
+            gaps[row, np.uintp(x)] += 1
 
 
 @kernel
 def _add_shifted(
-    pixels: Array,
-    has_holes: bool,
-    shifts: Array,
-    offset: float,
-    gain: float,
-    corner: tuple[int, int],
-    sums: Floats,
-    gaps: Floats,
+    pixels: Array, shifts: Array, offset: float, gain: float, corner: tuple[int, int], sums: Floats, gaps: Floats
 ) -> None:
     """Add a neighbour to a window's ``sums``, and count in ``gaps`` where it is out of view or has a hole."""
-    (top, left), (height, width) = corner, pixels.shape
-    right, last = left + sums.shape[1], shifts.shape[1] - 1
-    for y in range(len(sums)):
-        cells, start = shifts[min((top + y) // CELL, len(shifts) - 1)], left
-        while start < right:
-            cell = min(start // CELL, last)
-            down, across = cells[cell, 0], cells[cell, 1]
-            while cell < last and cells[cell + 1, 0] == down and cells[cell + 1, 1] == across:
+    (top, left), (height, width), scaling = corner, sums.shape, np.array([offset, gain], np.float32)
+    last_row, last, y = len(shifts) - 1, shifts.shape[1] - 1, 0
+    while y < height:
+        row, x = min((top + y) // CELL, last_row), 0
+        bottom = height if row == last_row else min((row + 1) * CELL - top, height)
+        while x < width:
+            cell = min((left + x) // CELL, last)
+            down, across = shifts[row, cell, 0], shifts[row, cell, 1]
+            while cell < last and shifts[row, cell + 1, 0] == down and shifts[row, cell + 1, 1] == across:
                 cell += 1
-            stop = right if cell == last else min((cell + 1) * CELL, right)
-            first, end = min(max(start, -across), stop), max(min(stop, width - across), start)
-            if 0 <= top + y + down < height and first < end:
-                source, at = pixels[top + y + down, first + across : end + across], first - left
-                _add_run(source, has_holes, np.float32(offset), np.float32(gain), sums[y, at:], gaps[y, at:])
-            else:
-                first = end = stop
-            for x in range(start, first):
-                gaps[y, x - left] += 1
-            for x in range(end, stop):
-                gaps[y, x - left] += 1
-            start = stop
+            right = width if cell == last else min((cell + 1) * CELL - left, width)
+            _add_rectangle(pixels, (top + down, left + across), (y, bottom, x, right), scaling, sums, gaps)
+            x = right
+        y = bottom
 
 
 @kernel
 def _take_mean(sums: Floats, gaps: Floats, members: int, means: Floats, counts: Floats) -> None:
     """Fill in one group's blocks, and clear ``sums`` and ``gaps`` for the next."""
+    one, all_members = np.float32(1), np.float32(members)
+    for y in range(len(counts)):
+        for x in range(counts.shape[1]):
+            fewest = all_members
+            for place in range(4):
+                row, column = np.uintp(2 * y + place // 2), np.uintp(2 * x + place % 2)
+                count = all_members - gaps[row, column]
+                means[place, y, x], fewest = sums[row, column] / max(count, one), min(fewest, count)
+            counts[y, x] = fewest
     for y in range(len(sums)):
-        line, missing, fewest = sums[y], gaps[y], counts[y // 2]
-        for x in range(len(line)):
-            missing[x] = np.float32(members) - missing[x]
-            line[x] /= max(missing[x], np.float32(1))
-        even, odd = means[2 * (y % 2), y // 2], means[2 * (y % 2) + 1, y // 2]
-        for x in range(len(line) // 2):
-            even[x], odd[x] = line[2 * x], line[2 * x + 1]
-            count = min(missing[2 * x], missing[2 * x + 1])
-            fewest[x] = min(fewest[x], count) if y % 2 else count
-        line[:], missing[:] = 0, 0
+        for x in range(sums.shape[1]):
+            sums[y, x] = gaps[y, x] = 0
 
 
 def group_means(
@@ -119,13 +121,13 @@ def group_means(
     out = GroupMeans(np.zeros((GROUPS, 4, *half), np.float32), np.zeros((GROUPS, *half), np.float32))
     sums, gaps = np.zeros((2, height, width), np.float32)
     corner, padding = (window[0].start, window[1].start), [(0, shape[0] - height), (0, shape[1] - width)]
-    for group in range(GROUPS):
-        if members := [neighbour for neighbour in neighbours if neighbour.group == group]:
-            for pixels, has_holes, _, shifts, gain in members:
-                _add_shifted(pixels, has_holes, shifts, offset, gain / unit, corner, sums, gaps)
-            totals = sums, gaps
-            if shape != (height, width):
-                totals = np.pad(sums, padding, "symmetric"), np.pad(gaps, padding, "symmetric")
-                sums[:], gaps[:] = 0, 0
-            _take_mean(*totals, len(members), out.means[group], out.counts[group])
+    for group, grouped in groupby(sorted(neighbours, key=_GROUP), _GROUP):
+        members = list(grouped)
+        for pixels, _, shifts, gain in members:
+            _add_shifted(pixels, shifts, offset, gain / unit, corner, sums, gaps)
+        totals = sums, gaps
+        if shape != (height, width):
+            totals = np.pad(sums, padding, "symmetric"), np.pad(gaps, padding, "symmetric")
+            sums[:], gaps[:] = 0, 0
+        _take_mean(*totals, len(members), out.means[group], out.counts[group])
     return out
