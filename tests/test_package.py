@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,12 @@ def test_one_module_alone_imports_the_internals_of_dask():
     internals = ("dask.blockwise", "dask.core", "dask.highlevelgraph", "dask.layers", "dask.graph_", "dask._")
     users = {path.name for path in PACKAGE.rglob("*.py") for name in imports_of(path) if name.startswith(internals)}
     assert users == {"dask_internals.py"}
+
+
+def test_no_two_public_classes_share_a_name():
+    trees = (ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py"))
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []
 
 
 def test_help_imports_nothing_heavy():

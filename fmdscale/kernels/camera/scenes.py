@@ -24,7 +24,7 @@ _COLUMNS = 15  # patterns that are wider cannot be told from illumination
 _SORT_HALVES, _MERGE_HALVES = "01 23 45 67 02 13 46 57 12 56", "04 15 26 37 24 35 12 34 56"
 
 
-class Evidence(NamedTuple):
+class DefectEvidence(NamedTuple):
     """Maps of how each pixel differs from its neighbours over all frames."""
 
     excess: Floats  # in counts
@@ -82,7 +82,7 @@ def _location(values: Floats, variance: Floats) -> Floats:
 
 
 def _measure_strip(frames: Floats, own: slice) -> tuple[Floats, Floats]:
-    """For these rows, the maps of `Evidence`, and each frame's weighted sum and weight for each column's excess."""
+    """These rows of `DefectEvidence`, and each frame's weighted sum and weight for each column's excess."""
     around, curvature, variance = _neighbourhood(frames)
     residual, halo = _residual(frames - around, curvature, variance)[:, own], (around - _box(around, 7, 7))[:, own]
     cleaned = np.where(abs(frames - around) > 4 * np.sqrt(variance), around, frames)[:, own]
@@ -109,18 +109,18 @@ def _column_pattern(sums: Array, weights: Array) -> Array:
     return np.where(ndimage.maximum_filter1d(features, _COLUMNS + 2), 0, shrink(pattern, errors))
 
 
-def gather_evidence(frames: Array) -> tuple[Evidence, Array]:
+def gather_evidence(frames: Array) -> tuple[DefectEvidence, Array]:
     """Compare each pixel with its neighbours in ``(frame, y, x)`` without NaN. Also gives the columns' offsets."""
     count, height, width = frames.shape
     rows = max(_STRIP_VALUES // (count * width), 4 * _MARGIN)
-    maps, columns = np.empty((len(Evidence._fields), height, width), np.float32), np.zeros((2, count, width))
+    maps, columns = np.empty((len(DefectEvidence._fields), height, width), np.float32), np.zeros((2, count, width))
     for top in range(0, height, rows):
         start = max(top - _MARGIN, 0)
         strip = as_floats(frames[:, start : top + rows + _MARGIN])
         maps[:, top : top + rows], sums = _measure_strip(strip, slice(top - start, top - start + rows))
         columns += sums
     maps[0] -= np.median(maps[0], axis=0)
-    return Evidence(*maps), _column_pattern(*columns)
+    return DefectEvidence(*maps), _column_pattern(*columns)
 
 
 def _spread_of(scores: Floats) -> Floats:
@@ -132,7 +132,7 @@ def _spread_of(scores: Floats) -> Floats:
     return np.asarray(np.maximum(local, max(float(np.percentile(abs(scores), 90)) / 1.645, 0.3)))
 
 
-def find_defects(evidence: Evidence) -> tuple[Array, Array]:
+def find_defects(evidence: DefectEvidence) -> tuple[Array, Array]:
     """Masks of the pixels whose offset is surely off, and of those that are surely noisy."""
     excess, error, halo, scatter, _ = evidence
     logs = np.log(np.maximum(scatter, 1e-6))

@@ -58,7 +58,7 @@ _interleave = shuffle([side + lane + odd for side in (0, LANES) for lane in rang
 _octave_0, _octave_1, _octave_2, _octave_3 = (shuffle([*(4 * u + OCTAVE).tolist()] * 2) for u in range(4))
 
 
-class Blocks(NamedTuple):
+class TileInContext(NamedTuple):
     """A tile and its context, as the kernels take them."""
 
     tile: Floats
@@ -68,12 +68,14 @@ class Blocks(NamedTuple):
     b: np.float32
 
 
-def as_blocks(tile: Floats, context: Context) -> Blocks:
+def as_blocks(tile: Floats, context: Context) -> TileInContext:
     counts = np.minimum(context.counts[:, ::2], context.counts[:, 1::2])
     counts = np.minimum(counts[..., ::2], counts[..., 1::2])
     counts = np.minimum(counts[:, :-1], counts[:, 1:])
     counts = np.minimum(counts[..., :-1], counts[..., 1:])
-    return Blocks(tile, context.means, as_floats(counts), np.float32(context.noise.a), np.float32(context.noise.b))
+    return TileInContext(
+        tile, context.means, as_floats(counts), np.float32(context.noise.a), np.float32(context.noise.b)
+    )
 
 
 @inline
@@ -106,7 +108,9 @@ def _read_sides(means: Floats, level: int, y: int, x: int, parts: Floats) -> Non
 
 
 @inline
-def _split_block(blocks: Blocks, row: int, column: int, parts: Floats, shares: Floats, brightness: Floats) -> None:
+def _split_block(
+    blocks: TileInContext, row: int, column: int, parts: Floats, shares: Floats, brightness: Floats
+) -> None:
     """Fill ``parts`` with a block's details and then its mean.
 
     ``shares`` gets each part's noise variance over that of one frame, which is 0 for a detail without neighbours.
@@ -160,7 +164,7 @@ def _band_energies(parts: Floats, start: int, pooling: Floats) -> tuple[Vector, 
 
 
 @kernel
-def excess_energies(blocks: Blocks, pooling: Floats) -> Floats:
+def excess_energies(blocks: TileInContext, pooling: Floats) -> Floats:
     """Each band's energy over that of its noise, less 1, as ``(details or sides, row, column, detail, band)``.
 
     ``pooling`` is the matrix from a block's squared coefficients to its bands. What has no neighbours gets 0.
@@ -238,7 +242,7 @@ def _window(index: int, count: int) -> int:
 
 
 @kernel
-def shrink_details(blocks: Blocks, gains: Floats) -> tuple[Floats, Floats]:
+def shrink_details(blocks: TileInContext, gains: Floats) -> tuple[Floats, Floats]:
     """Multiply the details by ``gains``, which are ``(row, column, detail, band)``, and put the tile together.
 
     Returns:
