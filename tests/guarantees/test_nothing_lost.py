@@ -122,6 +122,18 @@ def test_an_overwrite_that_skips_a_failed_stack_does_not_delete_its_result(targe
     assert target.stacks() == sorted(movies.values())
 
 
+@pytest.mark.kinds("fmd")
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_skipped_stack_keeps_the_frames_that_cannot_be_made_again(target, source, movies, overwrite):
+    flip_bit(source / "ctrl.tif")
+    assert not succeeds(target, source)
+    target.place.delete(max(name for name in target.pixel_files() if name.endswith("0000.png")))
+    flip_bit(source / "ctrl.tif")
+    flip_bit(source / "drug.tif")
+    assert target.run(source, overwrite=overwrite, skip_failed=True).failed
+    assert target.frames() == {1, 2, 3, 5} and target.says_unfinished()
+
+
 @pytest.mark.kinds(*(kind for kind in KINDS if kind != "tiff"))
 def test_an_overwrite_may_skip_a_stack_that_the_target_never_held(target, source, movies):
     flip_bit(source / "ctrl.tif")

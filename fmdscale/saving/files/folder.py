@@ -19,7 +19,7 @@ from fmdscale.saving.engine import JobRun, unreplaced
 from fmdscale.saving.files.fields import Field
 from fmdscale.saving.files.ledger import LEDGER, Entry, Ledger, Listing, read_ledger, require_inside
 from fmdscale.saving.files.names import clashing, folded
-from fmdscale.saving.files.plan import Output, Site
+from fmdscale.saving.files.plan import Output, Site, Step
 from fmdscale.saving.files.receipts import Receipt
 from fmdscale.saving.files.sink import FilesSink, checksums
 from fmdscale.saving.guards import require_whole_source
@@ -294,6 +294,16 @@ class Folder(FilesSink):
         self.recover()
         return after
 
+    def _holds_only_copy(self, run: JobRun, output: Output, listing: Listing) -> bool:
+        """Whether a failed output has files that may be someone's edits, or that this run could not make again."""
+        receipts, made = listing.receipts([output.id])[output.id], set[str]()
+        for task, name in output.receipt_names.items():
+            steps = [task] if isinstance(task, Step) else task.steps
+            if name in receipts and all(step in run.metadata for step in steps):
+                made.update(receipts[name].states)
+        others = [path for path in listing.at(output.paths) if path not in made and not is_temporary(path)]
+        return bool(others or self.unverified.get(output))
+
     def commit(self, run: JobRun) -> None:
         root, work = self.site
         ledger = read_ledger(work)  # another run may have added its own selection
@@ -306,7 +316,7 @@ class Folder(FilesSink):
             ledger = self._swap(run, ledger, staged)
         listing, covered = self._list()[0], {output.id: output for output in self.sites}
         failed = {own for own, output in covered.items() if output.failed}
-        spared = {own for own in failed if self.unverified.get(covered[own])}  # they may hold someone's edits
+        spared = {own for own in failed if self._holds_only_copy(run, covered[own], listing)}
         dropped = {own for own in failed - spared if own in ledger.entries and ledger.entries[own].unfinished}
         entries = {
             own: replace(entry, unfinished=entry.unfinished and (own not in covered or own in spared))
