@@ -236,3 +236,14 @@ def test_the_recipe_is_read_back_and_copied(tmp_path, mosaic, target):
 def test_the_colours_of_a_bioio_image_are_saved_as_channels(tmp_path):
     fs.save(images := xr.DataArray(random(2, 1, 1, 8, 9, 3), {"C": ["a"]}, list("TCZYXS")), tmp_path / "a.tif")
     assert_array_equal(tifffile.imread(tmp_path / "a.tif"), images.squeeze().transpose("T", "S", ...))
+
+
+def test_a_plate_of_samples_grows_without_moving_its_images(tmp_path):
+    store, movies = tmp_path / "a.ome.zarr", random(2, 3, 8, 9)
+    for name, movie in zip(("wt/cell2.tif", "ko/cell5.tif"), movies, strict=True):
+        (tmp_path / "in" / name).parent.mkdir(parents=True)
+        tifffile.imwrite(tmp_path / "in" / name, movie, photometric="minisblack")
+        outcome = fs.save(fs.open_archive(tmp_path / "in").raw, store, format="plate")
+    assert (outcome.written, outcome.kept) == (1, 1)
+    assert bioio_ome_zarr.Reader(store).scenes == ("unknownko/5/0", "unknownwt/2/0")
+    assert_array_equal(zarr.open_array(store / "unknownwt/2/0/0"), movies[0])
