@@ -1,4 +1,9 @@
-"""Correlated noise as it was measured, for detectors whose spectrum is unlike any that the judge has learned."""
+"""Taking the spectrum of correlated noise as it was measured, where nothing in it looks like the scene.
+
+The judge knows only the detectors that it was trained on, and this serves the others. Unless a comment says otherwise,
+a limit is the 99th percentile over blank fields from simulated detectors, as ``python -m recipes.noise_judge.gates``
+prints it. So noise alone rarely fails a test, and anything beyond that counts as the scene.
+"""
 
 import numpy as np
 
@@ -8,17 +13,20 @@ from fmdscale.kernels.estimators.field import BlockSpectra, ring_mean
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array
 
-_CLEAR_COLOUR = 2.0  # middle over finest frequencies
-_TEXTURE_SCATTER = 1.5  # of block energies, over what noise alone gives
-_NOISE_SCATTER = 1.1
-_SHORT_RANGE = 5.5  # low over middle frequencies
-_MANY = 100  # quiet blocks
-_MOST_SKEW = 0.35
-_MOST_RAISED = 4.0  # over the judge's figure
-_SCENE_RINGS = 3  # the scene leaks into the rings under this one, even in quiet blocks
+# Middle over finest frequencies. White noise alone reaches 1.3, and 1.75 with faint blinking in simulated movies.
+_CLEAR_COLOUR = 1.8
+_SHORT_RANGE = 7.0  # low over middle frequencies. Bilinear demosaicing, the widest filter, gives over 6
+_MOST_SKEW = 0.3
+_MOST_SCATTER = 1.4
+_MOST_RAISED = 2.8  # the measured low frequencies over the judge's
+_MOST_FOR_MEAN = 1.3  # the variance of a block's mean over that of its first ring
+# To overrule the judge by more than that, the scatter must be known to a tenth: its standard error is 0.89 / sqrt(n).
+MANY_BLOCKS = 80
+_USUAL_SCATTER = 1.2  # and be under the 95th percentile for so many blocks
+_SCENE_RINGS = 3  # the first rings hold a block's slope and curvature, which even a smooth scene has
 
 
-def _scatter(field: BlockSpectra, signs: Signs) -> float:
+def energy_scatter(field: BlockSpectra, signs: Signs) -> float:
     """How unevenly the middle band is spread over calm blocks, against the finest. Noise gives about 1."""
     rings = ring_sums(field.spectra[signs.calm] ** 2, 1 / signs.quiet)
     ratios = np.log((ring_mean(rings, 3, 6) + 1e-6) / (ring_mean(rings, 8, 14) + 1e-6))
@@ -31,18 +39,18 @@ def _without_scene(spectrum: Array) -> Array:
     clear = (RING >= _SCENE_RINGS) & (RING < BLOCK)  # further out, rounding adds a white floor
     smooth = np.exp(terms @ np.linalg.lstsq(terms[clear], np.log(spectrum[clear]))[0])
     capped = np.where(RING < _SCENE_RINGS, np.minimum(spectrum, smooth), spectrum)
-    capped[0] = min(smooth[0], 1.3 * capped[RING == 1].mean())
+    capped[0] = min(smooth[0], _MOST_FOR_MEAN * capped[RING == 1].mean())
     return capped
 
 
-def _bands(spectrum: Array) -> list[float]:
+def band_energies(spectrum: Array) -> list[float]:
     """The mean energy at low, middle and the finest frequencies."""
     return [spectrum[(first <= RING) & (last >= RING)].mean() for first, last in ((2, 3), (5, 7), (10, 14))]
 
 
 def is_short_range(spectrum: Array) -> bool:
     """Whether only close neighbours are correlated, as in a detector. The optics spread a scene further."""
-    low, middle, _ = _bands(spectrum)
+    low, middle, _ = band_energies(spectrum)
     return bool(low < _SHORT_RANGE * middle)
 
 
@@ -51,10 +59,10 @@ def measured_colour(field: BlockSpectra, signs: Signs, judged: Array) -> Array |
 
     It may lie far over the ``judged`` one only if many blocks pass stricter tests.
     """
-    low, middle, fine = _bands(signs.quiet)
-    # Short-range correlation levels off toward low frequencies; a scene climbs ever faster.
-    levels_off = middle / fine > _CLEAR_COLOUR and low / middle < 1.15 * (middle / fine) ** 1.5
-    if not levels_off or abs(signs.skew) > _MOST_SKEW or (scatter := _scatter(field, signs)) > _TEXTURE_SCATTER:
+    low, middle, fine = band_energies(signs.quiet)
+    # A white floor, such as rounding adds, cancels in these differences.
+    levels_off = middle > _CLEAR_COLOUR * fine and low - fine < _SHORT_RANGE * (middle - fine)
+    if not levels_off or abs(signs.skew) > _MOST_SKEW or (scatter := energy_scatter(field, signs)) > _MOST_SCATTER:
         return None
-    is_proven = signs.blocks >= _MANY and scatter < _NOISE_SCATTER and is_short_range(signs.quiet)
-    return _without_scene(signs.quiet) if is_proven or low < _MOST_RAISED * _bands(judged)[0] else None
+    is_proven = signs.blocks >= MANY_BLOCKS and scatter < _USUAL_SCATTER
+    return _without_scene(signs.quiet) if is_proven or low < _MOST_RAISED * band_energies(judged)[0] else None
