@@ -47,8 +47,8 @@ def distinct_frames(captures: Array | Sequence[Array]) -> list[Floats]:
 
 
 def _same(frame: Floats, other: Floats) -> bool:
-    rows = len(frame) // 2, slice(None)
-    return all(np.array_equal(frame[part], other[part], equal_nan=True) for part in rows)
+    middle = len(frame) // 2
+    return not (frame[middle] < other[middle]).any() and np.array_equal(frame, other, equal_nan=True)
 
 
 def _is_drawn(frame: Floats) -> bool:

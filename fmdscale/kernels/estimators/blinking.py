@@ -14,6 +14,7 @@ from scipy import special
 from fmdscale.kernels.clipping import clipping_limits
 from fmdscale.kernels.estimators.evidence import Evidence, gentle_curve
 from fmdscale.kernels.estimators.fitting import Line, fit_line, line_of
+from fmdscale.kernels.estimators.ranks import ascending, median, quantile
 from fmdscale.kernels.estimators.subset import sampled_rows
 from fmdscale.kernels.filters import filter_valid
 from fmdscale.kernels.noise.model import axis_correlations, patch_covariance
@@ -104,8 +105,8 @@ def takes_blinking_for_noise(evidence: Evidence, changes: Changes, is_of_differe
     usual = max(line.variance(level.mean()), 1e-30)
     # One limit serves all levels, since one that rose with the level would give the variance a slope.
     # It is at least four photons, which are rare in a dim movie but are its noise.
-    brightest = line.variance(np.quantile(changes.still_level[::7], 0.99))
-    limit = _OUTLIER**2 * max(brightest, usual, line.a**2, np.median(energy[::7]) / _noise_quantile(0.5, 1))
+    brightest = line.variance(quantile(changes.still_level[::7], 0.99))
+    limit = _OUTLIER**2 * max(brightest, usual, line.a**2, median(energy[::7]) / _noise_quantile(0.5, 1))
     kept = (energy < limit) & ((level - other) ** 2 < limit)
     # The slope is rise over run. Taking the contrast from the other frames keeps the pair's own noise out of both.
     weight = kept / np.maximum(line.variance(other), usual / 2) ** 2
@@ -140,11 +141,11 @@ def noise_between_spots(changes: Changes) -> Evidence:
     Where spots leave no gaps, those patches hold the spots' flanks and overstate the noise. Their energies then
     spread further than those of noise do, and the figure is lowered steeply with that spread.
     """
-    groups = np.array_split(np.argsort(changes.still_level, kind="stable"), _LEVELS)
-    stills, levels = ([np.median(field[group]) for group in groups] for field in (changes.still_level, changes.level))
-    energies = np.array([np.quantile(changes.patch_energy[group], _QUIET) for group in groups])
+    groups = np.array_split(ascending(changes.still_level), _LEVELS)
+    stills, levels = ([median(field[group]) for group in groups] for field in (changes.still_level, changes.level))
+    energies = np.array([quantile(changes.patch_energy[group], _QUIET) for group in groups])
     relative = changes.patch_energy / np.interp(changes.still_level, stills, energies)
-    quietest, quiet = (np.quantile(relative, at) / _noise_quantile(at, _PATCH**2) for at in (_QUIETEST, _QUIET))
+    quietest, quiet = (quantile(relative, at) / _noise_quantile(at, _PATCH**2) for at in (_QUIETEST, _QUIET))
     variances = energies * quietest * min(quietest / quiet, 1) ** _DISCOUNT
     curve = np.column_stack([levels, variances, np.full(_LEVELS, len(relative) / _LEVELS / _PATCH**2)])
     if not fit_line(curve, float(np.sqrt(variances.mean()))).has_slope:

@@ -8,6 +8,7 @@ import numpy as np
 from fmdscale.kernels.estimators.dct import block_spectra
 from fmdscale.kernels.estimators.evidence import Evidence, gentle_curve, level_curve
 from fmdscale.kernels.estimators.fitting import line_of
+from fmdscale.kernels.estimators.ranks import median, quantile
 from fmdscale.kernels.types import Array, Floats
 
 CROWDED = "the scene is too crowded to tell from noise: calibrated on the darkest pixels"
@@ -59,7 +60,7 @@ def _crowd_floor(run: Sequence[Floats], is_white: bool = False) -> _Floor | None
     """The darkest pixels, if all that lies above them looks like a crowd."""
     if len(pixels := _sample(run)) < _FEWEST_PIXELS:
         return None
-    (lowest, low), mean, deviation = np.quantile(pixels, np.array(_TAIL)).tolist(), pixels.mean(), pixels.std()
+    (lowest, low), mean, deviation = (quantile(pixels, at) for at in _TAIL), pixels.mean(), pixels.std()
     floor = ((low - lowest) / _TAIL_WIDTH) ** 2
     low += 2 * np.sqrt(floor)  # from the tail to the level that it spreads around
     if not 0 < _ONE_SIDED * floor < deviation**2 or mean - low < _SPARSE * deviation:
@@ -69,7 +70,7 @@ def _crowd_floor(run: Sequence[Floats], is_white: bool = False) -> _Floor | None
     if relief > _FEATURELESS * (1 + 2 * max(correlation := _correlation(run), 0)) ** 2:
         return None
     skew = np.mean((pixels - mean) ** 3) * (mean - low) / deviation**4
-    is_speckle = skew > _MOST_DETECTOR_SKEW and np.median(pixels) - low > _DARK * deviation
+    is_speckle = skew > _MOST_DETECTOR_SKEW and median(pixels) - low > _DARK * deviation
     # In one frame, the correlation may be that of a fine scene which was rightly told from white noise.
     is_blurred = correlation > _BLURRED and (len(run) > 1 or not is_white)
     # Wider spots under true white noise reach further than their weak correlation implies.

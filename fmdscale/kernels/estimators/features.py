@@ -12,6 +12,7 @@ import numpy as np
 from fmdscale.kernels.estimators.dct import RING, RING_SIZES
 from fmdscale.kernels.estimators.field import BlockSpectra
 from fmdscale.kernels.estimators.fitting import Line
+from fmdscale.kernels.estimators.ranks import ascending, median, quantile
 from fmdscale.kernels.transforms import DCT
 from fmdscale.kernels.types import Array
 
@@ -45,7 +46,7 @@ def _bands(rings: Array) -> Array:
 
 def _by_quietness(rings: Array, roughness: Array) -> tuple[Array, Array]:
     """Two orders of the blocks: for measuring the even rings, and the odd. Each is judged by the other's rings."""
-    even, odd = (np.argsort(rings[first:7:2].sum(axis=0) * roughness, kind="stable") for first in (1, 2))
+    even, odd = (ascending(rings[first:7:2].sum(axis=0) * roughness) for first in (1, 2))
     return even, odd
 
 
@@ -70,10 +71,10 @@ def read_signs(field: BlockSpectra, variance: Array, line: Line, is_rounded: boo
     """``variance`` is each block's at the finest scale, by ``line``."""
     # In the darkest blocks, rounding and stray photons are not the noise that matters. Clipping flattens others.
     clipped = np.maximum(field.low * (variance > line.a**2 * 2), 4 * field.high)
-    is_lit = variance >= min(line.a**2 / 2, np.quantile(variance, 0.7))
+    is_lit = variance >= min(line.a**2 / 2, quantile(variance, 0.7))
     fine = field.rings[9:].sum(axis=0) / variance
-    kept = is_lit & (clipped <= max(0.1, np.median(clipped[is_lit])))
-    kept = np.flatnonzero(kept & (fine <= _STRUCK * np.median(fine[kept])))
+    kept = is_lit & (clipped <= max(0.1, median(clipped[is_lit])))
+    kept = np.flatnonzero(kept & (fine <= _STRUCK * median(fine[kept])))
     scale = (1 / variance[kept]).astype(np.float32)
     rings = field.rings[:, kept] * scale
     orders = _by_quietness(rings, field.roughness[kept])
@@ -91,16 +92,16 @@ def read_signs(field: BlockSpectra, variance: Array, line: Line, is_rounded: boo
     quiet = np.maximum(np.where(_IS_ODD[RING], odd, even), 1e-4).astype(np.float64)
     usual = mean_bands(rings, quietest)
     found = [mean_bands(rings, tuple(part(order, *span) for order in orders)) - usual for span in pairwise(_CLASSES)]
-    by_level = np.argsort(field.surroundings[kept], kind="stable")
+    by_level = ascending(field.surroundings[kept])
     for span in ((0, 0.25), (0.25, 0.75), (0.75, 0.95), (0.95, 1)):
         is_member = np.zeros(len(kept), bool)
         is_member[part(by_level, *span)] = True
         found.append(mean_bands(rings, tuple(part(order[is_member[order]], 0, 0.5) for order in orders)) - usual)
     found += [mean_bands(other[:, kept] * scale, quietest) - usual for other in (field.slow, field.still)]
     # Every block counts here, since those that were left out above may have raised the line.
-    brightest = np.argsort(field.levels, kind="stable")[-len(variance) // 12 :]
+    brightest = ascending(field.levels)[-len(variance) // 12 :]
     found += [_log(_bands((field.rings[:, brightest] / variance[brightest]).mean(axis=1))) - usual]
-    calm = np.argsort(field.roughness[kept], kind="stable")[: max(len(kept) // 2, count)]
+    calm = ascending(field.roughness[kept])[: max(len(kept) // 2, count)]
     logs = _log(_bands(rings[:, calm].T))
     found += [_log(logs.std(axis=0) * np.sqrt(_BAND_SIZES / 2)), _log(np.diff(logs, axis=1).std(axis=0))]
     some = kept[calm[:: len(calm) // _MOST_FOR_MOMENTS + 1]]

@@ -50,8 +50,9 @@ def brightness(means: Array) -> Array:
 def _time_bands(signals: Array) -> Array:
     """Orthonormal rows, of which all but the first cancel a still scene of this brightness in each frame."""
     bands: list[Array] = []
+    times = np.linspace(-1, 1, len(signals))
     for power in range(len(signals)):
-        band = signals * np.linspace(-1, 1, len(signals)) ** power
+        band = signals * times**power
         for earlier in bands:
             band = band - (band * earlier).sum() * earlier
         bands.append(band / np.sqrt((band**2).sum()))

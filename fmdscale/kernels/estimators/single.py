@@ -16,6 +16,7 @@ from fmdscale.kernels.estimators.evidence import Evidence
 from fmdscale.kernels.estimators.features import Signs, read_signs
 from fmdscale.kernels.estimators.field import BlockSpectra, ring_mean
 from fmdscale.kernels.estimators.judge import judge
+from fmdscale.kernels.estimators.ranks import ascending, quantile
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array, Floats
 
@@ -30,6 +31,7 @@ class Observation(NamedTuple):
     curve: Array  # at the finest scale
     variance: Array  # of each block, by that curve
     signs: Signs
+    is_series: bool  # of differences between frames, not of single frames
 
 
 def observe(field: BlockSpectra, runs: Sequence[Sequence[Floats]]) -> Observation | None:
@@ -37,18 +39,18 @@ def observe(field: BlockSpectra, runs: Sequence[Sequence[Floats]]) -> Observatio
     # The lowest value may be a blank border.
     pixels = np.concatenate([run[0].ravel()[:: run[0].size // 2**10 | 1] for run in runs])
     lit = pixels[pixels > np.fmin.reduce(pixels)]
-    darkest = float(np.quantile(lit, 0.1)) if len(lit) else np.inf
+    darkest = quantile(lit, 0.1) if len(lit) else np.inf
     if len(field.levels) < FEWEST_BLOCKS or len(curve := finest_curve(field, darkest)) == 0:
         return None
     variance, line = fitted_variance(curve, field, level_error(field, ring_mean(field.rings, 5, 8)), darkest)
     is_rounded = np.array_equal(lit, np.rint(lit))
     is_series = len(runs[0]) > 1
-    return Observation(darkest, curve, variance, read_signs(field, variance, line, is_rounded, is_series))
+    return Observation(darkest, curve, variance, read_signs(field, variance, line, is_rounded, is_series), is_series)
 
 
 def level_ends(field: BlockSpectra) -> tuple[Array, Array]:
     """The darker blocks and the brightest, for each of which the judge gives a figure."""
-    order = np.argsort(field.levels, kind="stable")
+    order = ascending(field.levels)
     return order[: len(order) * 3 // 5], order[-len(order) // 12 :]
 
 
@@ -70,9 +72,8 @@ def measure_field(field: BlockSpectra, seen: Observation) -> Evidence:
     weights = (share / share[RING >= 4].max()) ** 6 / (noise / noise.mean() + 0.1) * (RING >= 4)
     found = (weights * noise).sum() / (weights * quiet).sum()
     spectrum = noise / noise.mean()
-    curve = whole_curve(
-        field, seen.darkest, seen.variance, noise, np.maximum(_by_ring(quiet / noise), 1) * noise, weights
-    )
+    usual = np.maximum(_by_ring(quiet / noise), 1) * noise
+    curve = whole_curve(field, seen.darkest, seen.variance, noise, usual, weights, seen.is_series and not is_white)
     if len(curve) == 0:
         curve = seen.curve * [1, noise.mean(), 1]
     else:

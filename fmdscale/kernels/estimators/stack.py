@@ -9,6 +9,7 @@ from fmdscale.kernels.estimators.curves import curve_of, fitted_variance, level_
 from fmdscale.kernels.estimators.dct import RING, block_spectra, ring_sums
 from fmdscale.kernels.estimators.evidence import Evidence, level_curve
 from fmdscale.kernels.estimators.field import BlockSpectra, brightness, ring_mean
+from fmdscale.kernels.estimators.ranks import ascending, median, quantile
 from fmdscale.kernels.estimators.subset import RUN, sampled_rows
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array, Floats
@@ -31,7 +32,7 @@ _CERTAIN = 1.3  # an excess over the noise model that no error of the model expl
 
 
 def _quietest(scores: Array) -> Array:
-    return np.argsort(scores, kind="stable")[: max(int(_QUIET_SHARE * len(scores)), _FEWEST_BLOCKS)]
+    return ascending(scores)[: max(int(_QUIET_SHARE * len(scores)), _FEWEST_BLOCKS)]
 
 
 def persistence(field: BlockSpectra) -> float:
@@ -41,7 +42,7 @@ def persistence(field: BlockSpectra) -> float:
     """
     fast, slow = (ring_mean(rings, 7, 14) for rings in (field.rings, field.slow))
     quiet = _quietest(ring_mean(field.still, 1, 3) / np.maximum(ring_mean(field.still, 4, 14), 1e-30))
-    return float(np.median(slow[quiet] / np.maximum(fast[quiet], 1e-30)))
+    return median(slow[quiet] / np.maximum(fast[quiet], 1e-30))
 
 
 def shared_noise(run: Sequence[Floats]) -> float:
@@ -64,7 +65,7 @@ def shared_noise(run: Sequence[Floats]) -> float:
     if len(varies) < 2 * _FEWEST_BLOCKS:
         return 0.0
     still = ring_sums((a + b + c + d)[varies] ** 2)
-    quiet, busy = np.array_split(varies[np.argsort(ring_mean(still, 1, 3) / (ring_mean(still, 4, 14) + 1e-30))], 2)
+    quiet, busy = np.array_split(varies[ascending(ring_mean(still, 1, 3) / (ring_mean(still, 4, 14) + 1e-30))], 2)
     coarse, fine = coarse[:, busy] / coarse[:, busy].mean(axis=0), fine[:, quiet] / fine[:, quiet].mean(axis=0)
     high, low = fine.mean(axis=1).argmax(), fine.mean(axis=1).argmin()
     coarse, fine = coarse[high] - coarse[low], fine[high] - fine[low]
@@ -85,7 +86,7 @@ def motion(near: BlockSpectra, far: BlockSpectra | None, variance: Array, gain: 
     curve = curve[np.argsort(curve[:, 0], kind="stable")]
     scale = np.interp(near.levels, curve[:, 0], curve[:, 1])
     # In a block with a few photons, they are its structure and its noise at once.
-    is_lit = variance >= min(_FEWEST_PHOTONS * gain**2, np.quantile(variance, 0.7))
+    is_lit = variance >= min(_FEWEST_PHOTONS * gain**2, quantile(variance, 0.7))
     quiet = np.flatnonzero(is_lit)[_quietest((ring_mean(near.still, 1, 3) / scale)[is_lit])]
     fine = ring_mean(near.slow, 7, 14) / scale
 
@@ -99,7 +100,7 @@ def motion(near: BlockSpectra, far: BlockSpectra | None, variance: Array, gain: 
 
 def unexplained(field: BlockSpectra, variance: Array) -> float:
     """The motion of a scene that changes everywhere alike, which shows only against the noise model's variance."""
-    ratio = float(np.median(ring_mean(field.slow, 1, 14) / variance))
+    ratio = median(ring_mean(field.slow, 1, 14) / variance)
     return ratio - 1 if ratio > _CERTAIN else 0.0
 
 
@@ -114,7 +115,7 @@ def _is_all_noise(field: BlockSpectra, variance: Array, spectrum: Array) -> bool
         return False
     whitened = ring_sums(field.spectra**2, 1 / np.maximum(spectrum, 1e-6)) / variance
     coarse, middle, fine = (ring_mean(whitened, *rings) for rings in ((1, 3), (4, 6), (7, 9)))
-    parts = np.array_split(np.argsort(field.surroundings, kind="stable"), 4)
+    parts = np.array_split(ascending(field.surroundings), 4)
     ratios = np.array([coarse[part].sum() / fine[part].sum() for part in parts])
     scatter = np.std(np.log((coarse + 1e-9) / (middle + 1e-9))) / _GAUSSIAN_SCATTER
     return bool(ratios.max() < _ALIKE**2 * ratios.min() and scatter < _ALIKE and np.std(coarse) < 0.6 * coarse.mean())
@@ -146,11 +147,11 @@ def measure_still(field: BlockSpectra, doubted: Evidence, variance: Array) -> Ev
         return None
 
     # What moves is bright, and shows at coarse scales first. Noise has one spectrum at every level.
-    bright = np.argsort(np.where(kept, field.levels, -np.inf), kind="stable")[-len(kept) // 12 :]
+    bright = ascending(np.where(kept, field.levels, -np.inf))[-len(kept) // 12 :]
     whitened = ring_sums(field.spectra[bright] ** 2, 1 / np.maximum(spectrum, 1e-6))
     is_alike = ring_mean(whitened, 1, 3).sum() < (_ALIKE + 1 / np.sqrt(len(bright))) * ring_mean(whitened, 4, 9).sum()
     coarse = (RING >= 1) & (RING <= 3)
-    excess = np.median(fitted / variance) * spectrum[coarse].mean() / doubted.spectrum.ravel()[coarse].mean()
+    excess = median(fitted / variance) * spectrum[coarse].mean() / doubted.spectrum.ravel()[coarse].mean()
     if not is_alike or (excess > _AGREED and not (is_short_range(spectrum) and _is_all_noise(field, fitted, spectrum))):
         return None
     if (doubted.spectrum == 1).all() and spectrum[1:].std() < 1.5 * np.sqrt(2 / kept.sum()):
