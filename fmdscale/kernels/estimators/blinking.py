@@ -30,8 +30,10 @@ _OUTLIER = 4  # standard deviations: cosmic rays and bright spots, which no esti
 _SURE = 3  # standard errors
 # The most that a detector's two gains differ: by 3/2 in an EMCCD, times 4/3 if its noise is then blurred.
 _GAINS_APART = 2
-_TOO_HIGH = 1.5  # the model's variance over that of the changes, in all pixels or in the bright ones
-_ONE_SIDED = 0.2  # the third cumulant's terms: their sum over the sum of their sizes. Simulated drift gives less
+_TOO_HIGH = 1.5  # the model's variance or slope over that of the changes
+_ONE_SIDED = 0.2  # the third cumulant's terms: their sum over the sum of their sizes
+# The change over two frames against that over one: 1 if spots are new in each frame, 3 for diffusion and 8 for drift.
+_ABRUPT = 2.3
 _BLURRED = 0.06  # the correlation of neighbours, for spots of 0.4 pixels in sigma
 _QUIETEST, _QUIET = 0.02, 0.2  # shares of the patches
 _TOO_QUIET = 0.6  # of the energy that the model predicts for the quietest patches
@@ -46,6 +48,9 @@ class Changes(NamedTuple):
     level: Array  # the mean of the two frames
     other_level: Array  # the mean of the run's other frames, whose noise is independent of theirs
     patch_energy: Array  # the mean energy of the pixel and its eight neighbours
+    # The other frames' mean over those nine. It averages out an sCMOS camera's uneven offsets, which are contrast
+    # without shot noise.
+    guide_level: Array
     still_level: Array  # the least brightness of those nine in any frame of the run, which leaves out the spots
 
 
@@ -67,11 +72,11 @@ def sample_changes(runs: Sequence[Sequence[Floats]]) -> Changes | None:
         still = np.min([filter_valid(frame, taps, 1) for frame in frames], axis=0)
         for pair, others in ((frames[:2], frames[2:]), (frames[-2:], frames[:-2])):
             energy, level, other = (pair[0] - pair[1]) ** 2 / 2, (pair[0] + pair[1]) / 2, (others[0] + others[-1]) / 2
-            patch = filter_valid(energy, taps, 1)
+            patch, guide = filter_valid(energy, taps, 1), filter_valid(other, taps, 1)
             if (known := (patch > 0) & np.isfinite(still)).any():
                 energy, level, other = (image[1:-1, 1:-1][known] for image in (energy, level, other))
                 other += _trend(level - other, still[known])  # bleaching and flicker
-                parts.append([energy, level, other, patch[known], still[known]])
+                parts.append([energy, level, other, patch[known], guide[known], still[known]])
     if sum(len(part[0]) for part in parts) < 2 * _FEWEST_PIXELS:
         return None
     return Changes(*(np.concatenate(field, dtype=np.float64) for field in zip(*parts, strict=True)))
@@ -91,7 +96,8 @@ def _has_quieter_patches(changes: Changes, line: Line, spectrum: Array) -> bool:
     """Whether more patches hardly change than noise of this variance and spectrum allows."""
     covariance = patch_covariance(spectrum, _PATCH)
     quietest = _noise_quantile(_QUIETEST, np.trace(covariance) ** 2 / np.sum(covariance**2))
-    return bool(np.mean(changes.patch_energy < _TOO_QUIET * quietest * line.variance(changes.still_level)) > _QUIETEST)
+    is_quieter = changes.patch_energy < _TOO_QUIET * quietest * line.variance(changes.still_level)
+    return bool(is_quieter.mean() > _QUIETEST)
 
 
 def takes_blinking_for_noise(evidence: Evidence, changes: Changes, is_of_differences: bool) -> bool:
@@ -101,16 +107,16 @@ def takes_blinking_for_noise(evidence: Evidence, changes: Changes, is_of_differe
         is_of_differences: False for evidence of single frames, which may share noise that ``changes`` then lack.
     """
     line = line_of(evidence)
-    energy, level, other = changes[:3]
+    energy, level, other, _, guide, still = changes
     usual = max(line.variance(level.mean()), 1e-30)
     # One limit serves all levels, since one that rose with the level would give the variance a slope.
     # It is at least four photons, which are rare in a dim movie but are its noise.
-    brightest = line.variance(quantile(changes.still_level[::7], 0.99))
+    brightest = line.variance(quantile(still[::7], 0.99))
     limit = _OUTLIER**2 * max(brightest, usual, line.a**2, median(energy[::7]) / _noise_quantile(0.5, 1))
     kept = (energy < limit) & ((level - other) ** 2 < limit)
     # The slope is rise over run. Taking the contrast from the other frames keeps the pair's own noise out of both.
-    weight = kept / np.maximum(line.variance(other), usual / 2) ** 2
-    contrast = weight * (other - np.average(other, weights=weight))
+    weight = kept / np.maximum(line.variance(guide), usual / 2) ** 2
+    contrast = weight * (guide - np.average(guide, weights=weight))
     rise, run = (contrast * (values - np.average(values, weights=weight)) for values in (energy, level))
 
     def is_slope_under(gain: float) -> bool:
@@ -118,8 +124,8 @@ def takes_blinking_for_noise(evidence: Evidence, changes: Changes, is_of_differe
 
     if _z_score(run) < 2 * _SURE:
         return False
-    spare = kept * (energy - line.variance(level) / _TOO_HIGH)
-    if is_of_differences and min(_z_score(spare), _z_score(spare[other > level.mean() + level.std()])) < -_SURE:
+    spare, is_bright = kept * (energy - line.variance(level) / _TOO_HIGH), guide > guide.mean() + guide.std()
+    if is_of_differences and min(_z_score(spare), _z_score(spare[is_bright])) < -_SURE:
         return True
     third = kept * 2 * energy * (level - other)  # its mean is the third cumulant
     variance = np.maximum(line.variance((level + other) / 2), usual / 2)
@@ -129,10 +135,12 @@ def takes_blinking_for_noise(evidence: Evidence, changes: Changes, is_of_differe
         return False
     # Something blinks. But the estimator may have told it from the noise, as it does with wider spots.
     only_adds_light = third.sum() > _ONE_SIDED * abs(third).sum()
-    if only_adds_light and axis_correlations(evidence.spectrum).min() > _BLURRED:
+    is_abrupt = np.sum((level - other) ** 2) < _ABRUPT * energy.sum()
+    if only_adds_light and is_abrupt and axis_correlations(evidence.spectrum).min() > _BLURRED:
         return True
-    is_too_high = is_slope_under(line.a) or _has_quieter_patches(changes, line, evidence.spectrum)
-    return is_too_high and (is_of_differences or bool(only_adds_light))
+    if only_adds_light and is_slope_under(line.a / _TOO_HIGH):
+        return True
+    return (is_of_differences or bool(only_adds_light)) and _has_quieter_patches(changes, line, evidence.spectrum)
 
 
 def noise_between_spots(changes: Changes) -> Evidence:

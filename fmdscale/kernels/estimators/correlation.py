@@ -54,7 +54,7 @@ def is_short_range(spectrum: Array) -> bool:
     return bool(low < _SHORT_RANGE * middle)
 
 
-def measured_colour(field: BlockSpectra, signs: Signs, judged: Array) -> Array | None:
+def measured_colour(field: BlockSpectra, signs: Signs, judged: Array, is_series: bool) -> Array | None:
     """The quiet blocks' spectrum, if it shows no sign of the scene.
 
     It may lie far over the ``judged`` one only if many blocks pass stricter tests.
@@ -62,7 +62,9 @@ def measured_colour(field: BlockSpectra, signs: Signs, judged: Array) -> Array |
     low, middle, fine = band_energies(signs.quiet)
     # A white floor, such as rounding adds, cancels in these differences.
     levels_off = middle > _CLEAR_COLOUR * fine and low - fine < _SHORT_RANGE * (middle - fine)
-    if not levels_off or abs(signs.skew) > _MOST_SKEW or (scatter := energy_scatter(field, signs)) > _MOST_SCATTER:
+    # In differences between frames, skew cancels, and what is left is the chance of a few outliers.
+    is_skewed = abs(signs.skew) > _MOST_SKEW and not is_series
+    if not levels_off or is_skewed or (scatter := energy_scatter(field, signs)) > _MOST_SCATTER:
         return None
     is_proven = signs.blocks >= MANY_BLOCKS and scatter < _USUAL_SCATTER
     return _without_scene(signs.quiet) if is_proven or low < _MOST_RAISED * band_energies(judged)[0] else None

@@ -61,7 +61,7 @@ def _by_ring(spectrum: Array) -> Array:
 def measure_field(field: BlockSpectra, seen: Observation) -> Evidence:
     """The curve at the frequencies that the judge finds free of the scene, less what it finds of the scene there."""
     quiet, (odds, floor, noise, bright) = seen.signs.quiet, judge(seen.signs)
-    measured = measured_colour(field, seen.signs, noise) if odds > _POSSIBLE else None
+    measured = measured_colour(field, seen.signs, noise, seen.is_series) if odds > _POSSIBLE else None
     if is_white := measured is None and odds < _LIKELY:
         noise = np.full(RING.size, floor)
     elif measured is not None:
