@@ -1,4 +1,4 @@
-"""Keeping a noise model that says too little from passing frames through unnoticed."""
+"""Refusing, or warning of, a noise model under which denoising would leave noisy frames as they are."""
 
 import logging
 import math
@@ -19,7 +19,7 @@ _REMEDY = "Calibrate on lit frames, with bright and dim parts, or leave the nois
 
 
 def _is_estimated_from(noise: xr.Dataset, images: xr.DataArray) -> bool:
-    """Only a lazy model can show it."""
+    """Whether the model was estimated from these very images. Only a lazy model records that."""
     if noise["a"].chunks is None or images.chunks is None:
         return False
     model = lineage_of(noise["a"])
@@ -28,7 +28,7 @@ def _is_estimated_from(noise: xr.Dataset, images: xr.DataArray) -> bool:
 
 
 def _why_unchanged(frame: Array, model: NoiseModel) -> str:
-    """Empty if the frame will be denoised, or is blank and has no noise to lose."""
+    """Why this frame will be left as it is. Empty if it will be denoised, or is blank."""
     if math.isnan(model.a):
         cause = "their noise could not be estimated (`estimate_noise` has a note on why)"
     elif not model.is_noisy:
@@ -49,7 +49,7 @@ class ModelGuard:
 
     @classmethod
     def of(cls, noise: Noise, images: xr.DataArray) -> "ModelGuard":
-        """A calibration has a spectrum. Bare numbers are taken at their word, so ``(0, sigma**2)`` is never refused."""
+        """The guard for this model. Only a calibration, which has a spectrum, can be refused."""
         return cls(isinstance(noise, xr.Dataset) and "spectrum" in noise and not _is_estimated_from(noise, images))
 
     def inspect(self, frames: Sequence[Array], models: Sequence[NoiseModel]) -> None:

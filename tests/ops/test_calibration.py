@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import tifffile
 import xarray as xr
 from scipy import ndimage
 
@@ -20,6 +21,7 @@ from benchmarks.harm_cases import (
     make_case,
     record,
 )
+from fmdscale.kernels.estimators.ranks import ascending, quantile
 from fmdscale.kernels.estimators.subset import by_signal, sampled_runs
 from fmdscale.ops.noise_input import model_of, noise_input
 from fmdscale.saving.calibration_file import read_calibration, write_calibration
@@ -178,6 +180,14 @@ def test_picks_by_signal_are_distinct_and_reach_the_bright_end(seed):
     assert len(set(picks)) == count and levels[picks].max() >= np.quantile(levels, 0.8)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_quick_quantiles_and_orders_are_numpys(seed):
+    rng = np.random.default_rng(seed)
+    values, share = rng.normal(0, 10, rng.integers(1, 300)).round(seed % 2).astype(np.float32), rng.random()
+    assert quantile(values, share) == pytest.approx(np.quantile(values, share), abs=1e-4)
+    np.testing.assert_array_equal(ascending(values), np.argsort(values, kind="stable"))
+
+
 def test_runs_reach_the_end_of_any_stack_and_do_not_depend_on_its_length():
     longest = sampled_runs(10**6, 512, 512)
     assert len(longest) < 90
@@ -210,6 +220,11 @@ def test_fine_blinking_over_a_bright_sharp_scene_is_not_taken_for_noise(density,
     counts, truth = camera(light), 2 * light + 100
     result = fs.denoise(counts, "bm3d")
     assert np.mean((result - truth) ** 2) < 1.1 * np.mean((counts - truth) ** 2)
+
+
+def test_a_real_blinking_movie_with_uneven_offsets_keeps_its_gain(data):
+    noise = fs.estimate_noise(tifffile.imread(data / "cameras/storm/molecules.tif"))
+    assert float(noise.a) == pytest.approx(np.median(tifffile.imread(data / "cameras/storm/gain.tif")), rel=0.2)
 
 
 def test_the_noise_between_sparse_blinking_spots_is_found():

@@ -44,6 +44,12 @@ def test_a_moving_stack_is_calibrated_from_single_frames(sample):
     assert np.isnan(fs.estimate_noise(data.raw, "stack").a)
 
 
+@pytest.mark.parametrize("sample", ["filaments", "mitochondria"])
+def test_bright_motion_is_told_from_correlated_noise(sample):
+    data = stack(sample, photons=1000, captures=8, bleaching=0.01, drift=0.7, correlation=0.6, seed=3)
+    assert worst_error(fs.estimate_noise(data.raw), data) < 0.15
+
+
 def test_unrelated_frames_are_not_taken_for_noise():
     data = fs.simulate("filaments", fovs=3, captures=1, photons=100, **CAMERA).compute()
     noise = fs.estimate_noise(data.raw.values.reshape(3, 256, 256))

@@ -18,7 +18,7 @@ LEAST_FINITE = np.finfo(np.float32).min
 
 
 def least_possible(noise: NoiseModel) -> np.float32:
-    """Anything lower is a dead pixel or the zero border of a registered frame."""
+    """The lowest value that this noise model allows. A lower one is a dead pixel or a border of zeros."""
     least = lowest_value(noise) - _IMPOSSIBLE_PHOTONS * noise.a if noise.a > 0 else -np.inf
     return np.float32(max(least, float(LEAST_FINITE)))
 

@@ -37,7 +37,7 @@ _SINGLE_FRAME_PIXELS = 2**20
 
 
 def distinct_frames(captures: Array | Sequence[Array]) -> list[Floats]:
-    """Without absent, blank and repeated frames."""
+    """The frames as floats, without those that are all NaN, hold one value, or repeat an earlier one."""
     kept: list[Floats] = []
     for frame in map(as_floats, captures):
         varies = np.fmax.reduce(frame, axis=None) > np.fmin.reduce(frame, axis=None)
@@ -52,7 +52,7 @@ def _same(frame: Floats, other: Floats) -> bool:
 
 
 def _is_drawn(frame: Floats) -> bool:
-    """Masks and labels are flat nearly everywhere, in the dark and in the light. Their edges are no noise."""
+    """Whether the frame is a mask or a label image: flat nearly everywhere, so that its edges would pass for noise."""
     rows = frame[:: len(frame) // 64 + 1]
     left, flat = rows[:, :-1], rows[:, 1:] == rows[:, :-1]
     sides = left > np.fmin.reduce(rows, axis=None), left < np.fmax.reduce(rows, axis=None)
@@ -76,10 +76,10 @@ def _with_specks_filled(frame: Floats) -> tuple[Floats, float]:
 
 
 def measure_runs(runs: Sequence[Sequence[Array]], estimator: str, ends: Sequence[Array] = ()) -> Evidence:
-    """The noise in runs of consecutive frames.
+    """Measure the noise in runs of consecutive frames with one of the `BLIND_ESTIMATORS`.
 
     Args:
-        ends: The same part of the first and last frames, which shows motion too slow for a run.
+        ends: The same part of the stack's first and last frames, to find motion that is too slow to show in a run.
     """
     distinct = [frames for run in runs if (frames := distinct_frames(run))]
     if not distinct:
@@ -108,6 +108,7 @@ def _without_spots(evidence: Evidence, runs: list[list[Floats]], is_of_differenc
 
 
 def _some_frames(runs: list[list[Floats]]) -> list[Floats]:
+    """Evenly spaced frames of these runs, about a million pixels in all."""
     frames = [frame for run in runs for frame in run]
     return frames[:: -(-sum(frame.size for frame in frames) // _SINGLE_FRAME_PIXELS)]
 
@@ -117,6 +118,7 @@ def _limits(frames: Sequence[Floats]) -> tuple[float, float]:
 
 
 def _measure_frames(frames: list[Floats]) -> Evidence:
+    """Measure each frame alone. Frames too small for the blocks' statistics get Foi's estimator."""
     runs = [[frame] for frame in frames]
     field = field_of(runs, _limits(frames))
     seen = field and observe(field, runs)
@@ -124,7 +126,7 @@ def _measure_frames(frames: list[Floats]) -> Evidence:
 
 
 def _measure_series(runs: list[list[Floats]], ends: list[Floats]) -> Evidence:
-    """It has no curve where the differences show no noise, or hide some."""
+    """Measure the differences between frames. The curve is empty if they show no noise, or if frames share theirs."""
     limits = _limits([run[0] for run in runs])
     field = field_of(runs, limits)
     if field and (shared := persistence(field)) > SHARED:

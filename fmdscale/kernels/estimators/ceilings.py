@@ -1,4 +1,4 @@
-"""Two measurements of pixels rather than blocks, which replace a figure that the scene may have raised."""
+"""Two upper limits on the noise, measured on single pixels. Each replaces an estimate that the scene has raised."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,6 +36,7 @@ class _Floor(NamedTuple):
 
 
 def _sample(frames: Sequence[Floats]) -> Array:
+    """About `_SAMPLE` finite pixels, spread evenly over the frames."""
     step = len(frames) * frames[0].size // _SAMPLE | 1
     pixels = np.concatenate([frame.ravel()[::step] for frame in frames]).astype(np.float64)
     return np.asarray(pixels[np.isfinite(pixels)])
@@ -49,7 +50,7 @@ def _relief(run: Sequence[Floats]) -> float:
 
 
 def _correlation(run: Sequence[Floats], lag: int = 1) -> float:
-    """Of pixels ``lag`` apart in what changes from frame to frame, along y or along x, whichever is less."""
+    """The correlation of pixels ``lag`` apart, along y or x, whichever is less. A movie is differenced first."""
     changes = np.diff(run, axis=0) if len(run) > 1 else run[0][None]
     variance = float(np.nanvar(changes))
     steps = changes[:, lag:] - changes[:, :-lag], changes[..., lag:] - changes[..., :-lag]
@@ -57,7 +58,7 @@ def _correlation(run: Sequence[Floats], lag: int = 1) -> float:
 
 
 def _crowd_floor(run: Sequence[Floats], is_white: bool = False) -> _Floor | None:
-    """The darkest pixels, if all that lies above them looks like a crowd."""
+    """The level and variance of the darkest pixels, if the brighter ones look like a crowd of spots. Else None."""
     if len(pixels := _sample(run)) < _FEWEST_PIXELS:
         return None
     (lowest, low), mean, deviation = (quantile(pixels, at) for at in _TAIL), pixels.mean(), pixels.std()
@@ -79,11 +80,11 @@ def _crowd_floor(run: Sequence[Floats], is_white: bool = False) -> _Floor | None
 
 
 def noise_under_crowd(evidence: Evidence, runs: Sequence[Sequence[Floats]]) -> Evidence | None:
-    """The evidence or, where it takes a crowd of fine spots for noise, the variance of the darkest pixels.
+    """The variance of the darkest pixels, if the evidence takes a crowd of fine spots for noise. Else None.
 
-    Such spots are new in each frame and reach the finest scale, as noise does. But they only add light, so the darkest
-    pixels keep a far narrower spread. A dim detector does the same. So the lower figure is taken only where the higher
-    one would leave no scene above the darkest values, and the noise is correlated or more skewed than any detector's.
+    Such spots reach the finest scale, as noise does. But they only add light, so the darkest pixels spread far less
+    than the rest. That is also true of a detector that catches few photons. So the frames must also show no other
+    scene, and their "noise" must be correlated, or more skewed than any detector's.
     """
     runs, is_white = runs[:: -(-len(runs) // _MOST_RUNS)], bool((evidence.spectrum == 1).all())
     floors = [floor for run in runs if (floor := _crowd_floor(run, is_white))]
@@ -96,9 +97,9 @@ def noise_under_crowd(evidence: Evidence, runs: Sequence[Sequence[Floats]]) -> E
 
 
 def unless_differences_are_lower(evidence: Evidence, runs: Sequence[Sequence[Floats]]) -> Evidence:
-    """The evidence of single frames or, unless that is clearly lower, of each pixel's differences in time.
+    """The evidence of each pixel's differences in time, unless that of single frames, ``evidence``, is clearly lower.
 
-    Frames too small for blocks have no quiet region, so a fine scene passes for noise in any one of them.
+    It is for frames too small for blocks. They have no quiet region, so a fine scene passes for noise in each.
     """
     first, second = np.concatenate([np.reshape([run[:-1], run[1:]], (2, -1)) for run in runs], axis=1, dtype=float)
     known = np.isfinite(first) & np.isfinite(second)

@@ -12,7 +12,7 @@ from fmdscale.kernels.jit import kernel
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array, Floats
 
-POINTS = 6  # of a frame's summary
+POINTS = 6  # in a frame's summary
 UNKNOWN = -1  # the group of a frame that shows no noise
 
 _PIXELS = 2**14
@@ -74,7 +74,7 @@ def summarise(frames: Array) -> Array:
 
 
 def typical(points: Array) -> tuple[Array, Array]:
-    """The mean level and variance of each frame's points; 0 where it has none."""
+    """The mean level and variance of each frame's summary; 0 where it is empty."""
     total = np.maximum(points[..., 2].sum(axis=-1), 1)
     level, variance = ((points[..., column] * points[..., 2]).sum(axis=-1) / total for column in (0, 1))
     return level, variance
@@ -97,7 +97,7 @@ def _misfit(moments: Array) -> Array:
 
 
 def _distance(first: Array, second: Array) -> Array:
-    """How badly one line serves both of these sets of points. Over 1, they need a line each."""
+    """How badly one line fits two sets of points, given their `_moments`. Over 1, they need a line each."""
     apart = _misfit(first) + _misfit(second)
     # Where the scene reaches the finest scale, the points stray from their own lines too.
     scatter = np.maximum(apart / np.maximum(first[..., 6] + second[..., 6] - 4, 1), 1)
@@ -106,7 +106,10 @@ def _distance(first: Array, second: Array) -> Array:
 
 
 def _segment_starts(points: Array) -> Array:
-    """At each clear jump in level or variance, and at the largest in each part of the stack, for slow changes."""
+    """The frames at which the gain or offset may change.
+
+    They follow each clear jump in level or variance. To find slow changes, each sixteenth of the stack also gives one.
+    """
     level, variance = typical(points)
     jumps = np.maximum(abs(np.diff(np.log(variance))) / 0.15, 2 * abs(np.diff(level)) / np.sqrt(variance[1:]))
     largest = np.argsort(-jumps, kind="stable")[:_MOST_JUMPS]
@@ -116,7 +119,7 @@ def _segment_starts(points: Array) -> Array:
 
 
 def _is_one_setting(segments: Array) -> bool:
-    """A quick test, of each segment against the largest, and of all before each boundary against all after it."""
+    """Whether one line fits all segments: each with the largest, and the two sides of each boundary with each other."""
     before, largest = np.cumsum(segments, axis=0), segments[segments[:, 5].argmax()]
     return not (
         (_distance(segments, largest) > 1).any() or (_distance(before[:-1], before[-1] - before[:-1]) > 1).any()
@@ -124,7 +127,7 @@ def _is_one_setting(segments: Array) -> bool:
 
 
 def _gather(segments: Array) -> Array:
-    """A group for each segment, by joining the nearest two groups for as long as one line serves them."""
+    """A group number for each segment. The two most alike groups are joined for as long as one line fits them."""
     labels, groups = np.arange(len(segments)), segments.copy()
     while len(left := np.unique(labels)) > 1:
         distances = _distance(groups[left, None], groups[left]) + np.diag(np.full(len(left), np.inf))
@@ -137,7 +140,7 @@ def _gather(segments: Array) -> Array:
 
 
 def group_frames(points: Array) -> Array:
-    """From ``(frame, point, 3)`` summaries, a number for each frame, which is the same for those on one line."""
+    """Number the frames so that those at one gain and offset share a number, from ``(frame, point, 3)`` summaries."""
     known = points[..., 2].any(axis=1)
     groups = np.where(known, 0, UNKNOWN)
     if known.sum() > 1:

@@ -27,14 +27,17 @@ _SCENE_RINGS = 3  # the first rings hold a block's slope and curvature, which ev
 
 
 def energy_scatter(field: BlockSpectra, signs: Signs) -> float:
-    """How unevenly the middle band is spread over calm blocks, against the finest. Noise gives about 1."""
+    """How much the ratio of middle to fine energy varies between blocks, over what noise alone gives."""
     rings = ring_sums(field.spectra[signs.calm] ** 2, 1 / signs.quiet)
     ratios = np.log((ring_mean(rings, 3, 6) + 1e-6) / (ring_mean(rings, 8, 14) + 1e-6))
     return float(np.ptp(np.quantile(ratios, [0.1, 0.9])) / 2.563 / np.sqrt(2 / 22 + 2 / 28))
 
 
 def _without_scene(spectrum: Array) -> Array:
-    """Cap the lowest frequencies by what the rest imply, if the spectrum is one along y times one along x."""
+    """The spectrum with the scene taken out of its lowest frequencies.
+
+    They are capped at what the other frequencies predict, if the spectrum is a product of one along y and one along x.
+    """
     terms = np.hstack([np.eye(BLOCK)[frequency.ravel()] for frequency in np.indices((BLOCK, BLOCK))])
     clear = (RING >= _SCENE_RINGS) & (RING < BLOCK)  # further out, rounding adds a white floor
     smooth = np.exp(terms @ np.linalg.lstsq(terms[clear], np.log(spectrum[clear]))[0])
@@ -55,9 +58,9 @@ def is_short_range(spectrum: Array) -> bool:
 
 
 def measured_colour(field: BlockSpectra, signs: Signs, judged: Array, is_series: bool) -> Array | None:
-    """The quiet blocks' spectrum, if it shows no sign of the scene.
+    """The quiet blocks' spectrum, if it is that of correlated noise and shows no sign of the scene. Else None.
 
-    It may lie far over the ``judged`` one only if many blocks pass stricter tests.
+    It may be far higher than the judge's spectrum, ``judged``, only if many blocks pass a stricter test.
     """
     low, middle, fine = band_energies(signs.quiet)
     # A white floor, such as rounding adds, cancels in these differences.

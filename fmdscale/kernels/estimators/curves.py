@@ -1,7 +1,7 @@
-"""Variance against level, measured at the frequencies that the scene does not reach.
+"""Curves of variance against level, measured at the frequencies that the scene does not reach.
 
-A scene fades with frequency. So a block counts in a band only if the band below shows little but noise there,
-which says nothing about the noise in the band itself.
+A scene's detail fades toward high frequencies. So a block counts in one band of frequencies only if the next lower
+band shows little but noise. Choosing by another band does not bias the one that is measured.
 """
 
 from itertools import pairwise
@@ -26,21 +26,21 @@ _USUAL = 0.65  # a little over the median of that ratio in a flat field
 
 
 def level_error(field: BlockSpectra, variance: Array) -> float:
-    """How far noise of this variance alone scatters the points of a curve along the levels."""
+    """The standard error of a curve's levels, for noise of this variance. A smaller range of levels gives no slope."""
     return float(np.sqrt(np.mean(variance / field.pixels))) / 3
 
 
 def fitted_variance(curve: Array, field: BlockSpectra, error: float, darkest: float) -> tuple[Array, Line]:
-    """Each block's variance, by the line through this curve."""
+    """The variance that the line through this curve gives each block, and that line."""
     line = fit_line(curve, error, darkest)
     return np.maximum(line.variance(field.levels), curve[:, 1].min() / 2), line
 
 
 def curve_of(field: BlockSpectra, energies: Array, samples: Array, variance: Array) -> Array:
-    """Group the blocks by level. ``variance`` is each one's at the coarsest scale.
+    """A curve from the blocks' energies, each a mean of ``samples`` squares. ``variance`` is that of a block's mean.
 
-    The noise in a block's own level would bend the curve. So blocks are grouped by their neighbours' level, and by
-    their own only as far as it differs by more than noise.
+    Grouping blocks by their own noisy level would bend the curve. So they are grouped by their neighbours' level, and
+    by their own only as far as it differs from that by more than noise.
     """
     apart = field.levels - field.surroundings
     squares = apart**2 * field.pixels / variance
@@ -53,7 +53,7 @@ def curve_of(field: BlockSpectra, energies: Array, samples: Array, variance: Arr
 
 
 def _possible(curve: Array, darkest: float) -> Array:
-    """Without the points that lie over the steepest line that the darker ones allow."""
+    """The curve without those points to which a line would give dark pixels a negative variance."""
     curve = curve[np.argsort(curve[:, 0], kind="stable")]
     level, variance, samples = curve.T
     above = np.maximum(level - darkest, 1e-30)

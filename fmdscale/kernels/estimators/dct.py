@@ -16,7 +16,7 @@ _EVEN = np.ones(RING.size, np.float32)
 
 
 class Blocks(NamedTuple):
-    """Each field has an entry per block, in row order."""
+    """A frame's 8x8 blocks. Each field has an entry for each block, in row order."""
 
     spectra: Floats  # (blocks, 64)
     usable: Array
@@ -86,9 +86,9 @@ def block_spectra(frame: Array) -> Floats:
 
 
 def _masked(spectra: Floats, constant: Array) -> Array:
-    """Constant blocks are masks, borders or saturation, and they spill into the blocks beside them.
+    """Which blocks to leave out: constant ones, which are masks, borders or saturation, and the blocks beside them.
 
-    But where the step to those is within their noise, they are only too dim to have caught a photon.
+    None are left out if those neighbours are as dark, within their noise. The constant ones just caught no photon.
     """
     touching = (around(constant.astype(np.float64)) > 0).ravel() & ~(flat := constant.ravel())
     if not touching.any():
@@ -100,6 +100,7 @@ def _masked(spectra: Floats, constant: Array) -> Array:
 
 
 def split_blocks(frame: Floats, limits: tuple[float, float]) -> Blocks:
+    """The blocks of a frame whose detector clips at these two limits."""
     spectra = block_spectra(frame)
     low, high, differing = _tally(frame, *limits)
     finite = np.isfinite(spectra[:, 0])

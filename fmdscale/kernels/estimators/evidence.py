@@ -16,7 +16,10 @@ _GUESSED_SAMPLES = 160  # the weight of a guessed point: enough for a slope, and
 
 @dataclass(frozen=True)
 class Evidence:
-    """``curve`` has a row for each intensity: the level, its variance, and the samples behind it."""
+    """What an estimator measured in one stack.
+
+    ``curve`` has a row for each brightness: the level, its variance, and the number of samples behind that variance.
+    """
 
     estimator: str = "none"
     curve: Array = field(default_factory=lambda: np.empty((0, 3)))

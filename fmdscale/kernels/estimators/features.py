@@ -29,6 +29,8 @@ _TO_PIXELS = np.kron(DCT, DCT)[_COARSE][:, ::3].astype(np.float32)
 
 
 class Signs(NamedTuple):
+    """What a field's blocks show of noise and scene: the judge's input, and the parts of it that other tests use."""
+
     quiet: Array  # the 64 energies of quiet blocks, over their variance at the finest scale
     blocks: int  # how many are quiet
     calm: Array  # blocks whose neighbours are smooth
@@ -45,7 +47,10 @@ def _bands(rings: Array) -> Array:
 
 
 def _by_quietness(rings: Array, roughness: Array) -> tuple[Array, Array]:
-    """Two orders of the blocks: for measuring the even rings, and the odd. Each is judged by the other's rings."""
+    """The blocks from the quietest up, in two orders: one for measuring the even rings, and one for the odd.
+
+    Each is ranked by the rings that it does not measure, so that picking quiet blocks does not pick low noise.
+    """
     even, odd = (ascending(rings[first:7:2].sum(axis=0) * roughness) for first in (1, 2))
     return even, odd
 
@@ -59,6 +64,7 @@ def _moments(spectra: Array, variance: Array) -> Array:
 
 
 def _context(field: BlockSpectra, variance: Array, line: Line, count: int, is_rounded: bool, is_series: bool) -> Array:
+    """Figures about the recording as a whole: its size, light, contrast, rounding and clipping."""
     dark, usual, bright = np.sort(variance)[np.array([1, 10, 19]) * len(variance) // 20]
     photons = min(usual / line.a**2, 1e5) if line.a > 0 else 1e5
     size = np.log(min(count, 4096)) / 2
@@ -68,7 +74,7 @@ def _context(field: BlockSpectra, variance: Array, line: Line, count: int, is_ro
 
 
 def read_signs(field: BlockSpectra, variance: Array, line: Line, is_rounded: bool, is_series: bool) -> Signs:
-    """``variance`` is each block's at the finest scale, by ``line``."""
+    """Measure the judge's input. ``variance`` is each block's at the finest scale, as ``line`` gives it."""
     # In the darkest blocks, rounding and stray photons are not the noise that matters. Clipping flattens others.
     clipped = np.maximum(field.low * (variance > line.a**2 * 2), 4 * field.high)
     is_lit = variance >= min(line.a**2 / 2, quantile(variance, 0.7))

@@ -19,7 +19,10 @@ _STRUCTURED = 12  # coarse over fine energy
 
 
 class BlockSpectra(NamedTuple):
-    """Each entry has a value for each usable block, along its last axis; ``spectra`` along its first."""
+    """The measurable blocks of some runs of frames.
+
+    Each entry has a value for each block along its last axis, and ``spectra`` along its first.
+    """
 
     spectra: Floats  # (block, 64); the first coefficient is about the local mean
     rings: Floats  # (ring, block): the spectra's squares, summed over each ring
@@ -48,7 +51,7 @@ def brightness(means: Array) -> Array:
 
 
 def _time_bands(signals: Array) -> Array:
-    """Orthonormal rows, of which all but the first cancel a still scene of this brightness in each frame."""
+    """Orthonormal weights over a run's frames. All rows but the first cancel a still scene of this brightness."""
     bands: list[Array] = []
     times = np.linspace(-1, 1, len(signals))
     for power in range(len(signals)):
@@ -60,6 +63,7 @@ def _time_bands(signals: Array) -> Array:
 
 
 def _fields_of(run: Sequence[Blocks], grid: tuple[int, int]) -> list[BlockSpectra]:
+    """The blocks of one run, once for each of its fastest bands in time."""
     usable = np.logical_and.reduce([blocks.usable for blocks in run])
     varies = usable & np.logical_or.reduce([blocks.varies for blocks in run])
     if not varies.any():

@@ -26,6 +26,8 @@ _Levels = TypeVar("_Levels", float, Array)
 
 
 class Line(NamedTuple):
+    """``variance = a * level + b``. Without ``has_slope``, no contrast showed ``a``, which is then 0."""
+
     a: float
     b: float
     has_slope: bool
@@ -35,6 +37,8 @@ class Line(NamedTuple):
 
 
 class Calibration(NamedTuple):
+    """A noise model, with how it was found. Its fields become the variables that `estimate_noise` returns."""
+
     noise: NoiseModel
     estimator: str
     motion: float

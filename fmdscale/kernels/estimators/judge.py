@@ -32,6 +32,8 @@ _AVERAGES = _averages()
 
 
 class Verdict(NamedTuple):
+    """The judge's answer: whether the noise is correlated, and how strong it is in either case."""
+
     odds: float  # the logarithm of the odds that the noise is correlated
     floor: float  # its energy if it is white
     coloured: Array  # its 64 energies if not, in the units of `Signs.quiet`, at the darker levels
@@ -45,13 +47,14 @@ def _weights() -> Mapping[str, Array]:
 
 
 def inputs_of(features: Array) -> Array:
-    """The network's inputs: the spectrum in averages, which it cannot learn by heart, and small figures magnified."""
+    """The network's inputs. The spectrum is averaged so it cannot be memorised, and small figures are magnified."""
     spectrum, others = features[..., : RING.size], features[..., RING.size :]
     averages = np.einsum("...k,ik->...i", spectrum, _AVERAGES)
     return np.asarray(np.arcsinh(3 * np.concatenate([averages, others], axis=-1)))
 
 
 def judge(signs: Signs) -> Verdict:
+    """Run the network. Its spectrum is capped at the measured one, within the error of that."""
     weights = _weights()
     values = np.clip((inputs_of(signs.features) - weights["centre"]) / weights["scale"], -6, 6)
     for layer in range(LAYERS):

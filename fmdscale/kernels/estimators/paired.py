@@ -53,7 +53,7 @@ def _by_cumulants(noisy: Array, clean: Array, own: float, offset: float) -> Nois
 
 
 def _is_own_mean(reference: Array, mean: Array, noisy: Array, captures: int) -> bool:
-    """Equal but for rounding, or far closer than an independent reference could be."""
+    """Whether the reference is the mean of these captures: equal but for rounding, or too close to be independent."""
     reference, mean_values = known_pairs(reference, mean)
     if captures < 2 or len(reference) == 0:
         return False
@@ -74,7 +74,10 @@ def _matched_in_brightness(mean: Array, noisy: Array) -> Array:
 
 
 def _as_if_independent(noisy: Array, mean: Array, own: float, model: NoiseModel) -> tuple[Array, Array]:
-    """The likelihood takes its reference as exact: denoise the mean, and put each residual on that, at full size."""
+    """Noisy and clean pixels as the likelihood needs them, with a reference that holds none of the frames' noise.
+
+    The mean is denoised, and each frame's residual is scaled to the full noise and added to it.
+    """
     noise = NoiseModel(own * model.a, own * model.b, model.offset)
     clean = np.reshape([denoise_frame(frame, noise, Bm3d("fast")) for plane in mean for frame in plane], mean.shape)
     return known_pairs(clean + (noisy - mean) / np.sqrt(1 - own), clean)
@@ -83,7 +86,10 @@ def _as_if_independent(noisy: Array, mean: Array, own: float, model: NoiseModel)
 def measure_paired(
     noisy: Array, reference: Array, mean: Array, captures: int, estimator: str, offset: float | None
 ) -> Evidence:
-    """``mean`` is that of all the stack's ``captures``; ``noisy`` holds some of them."""
+    """Fit the noise model to frames and their reference, with one of the `PAIRED_ESTIMATORS`.
+
+    ``mean`` is that of all the stack's ``captures``, and ``noisy`` holds some of them.
+    """
     own = 1 / captures if _is_own_mean(reference, mean, noisy, captures) else 0.0
     frames, reference = noisy, _matched_in_brightness(mean, noisy) if own else reference
     noisy, clean = known_pairs(frames, reference)

@@ -45,7 +45,7 @@ class Run(NamedTuple):
 
 
 def crop_run(frames: Array, start: int) -> Crop:
-    """``start`` is the run's place in its series. A short stack has few runs, so more is kept of the first."""
+    """Cut a run down to what is measured. More is kept if it starts the stack, since a short stack has few runs."""
     rows = sampled_rows(frames.shape[1], frames.shape[2], _LATER_RUN_PIXELS, 2 * BLOCK)
     tiles = crop_by_signal(list(frames), _LATER_RUN_PIXELS if start else _FIRST_RUN_PIXELS)
     return Crop([np.array(frame) for frame in tiles], frames[:, rows])
@@ -73,7 +73,10 @@ def _members(run: Run, is_member: Array) -> Array:
 
 
 def _measure_group(is_member: Array, variances: Array, runs: Sequence[Run], estimator: str) -> Evidence:
-    """From the parts of these runs that lie in the group, but for lone frames if there are longer parts."""
+    """Measure the frames that share one gain and offset, ``is_member``, in the runs that reach them.
+
+    Runs with only one such frame count only if no run has more.
+    """
     parts = [(run, members) for run in runs if len(members := _members(run, is_member))]
     if not parts:
         return Evidence()
@@ -94,7 +97,7 @@ def _curve_of(points: Array) -> Array:
 
 
 def _from_summaries(points: Array, scale: float) -> Evidence:
-    """For frames that no run reaches. ``scale`` is the whole variance over that of the finest scale."""
+    """Evidence for frames that lie in no run. ``scale`` is the whole variance over that of the finest scale."""
     curve = _curve_of(points) * [1, scale, 1]
     return Evidence("single", curve, float(np.sqrt(np.median(curve[:, 1]))) / BLOCK)
 
@@ -109,7 +112,10 @@ def _ratios(line: Line, other: Line, points: Array) -> Array:
 
 
 def _groups(points: Array, is_sampled: Array) -> Array:
-    """Each frame's group. Lit frames between dark runs get their own, since the dark say nothing of them."""
+    """Number the frames by their gain and offset.
+
+    Frames far noisier than any sampled frame of their group get a new number: dark runs say nothing of lit frames.
+    """
     groups, variances = group_frames(points), typical(points)[1]
     for group in range(groups.max() + 1):
         if seen := variances[is_sampled & (groups == group)].max(initial=0):
@@ -118,7 +124,7 @@ def _groups(points: Array, is_sampled: Array) -> Array:
 
 
 def _other_models(main: int, lines: Mapping[int, Line], points: Mapping[int, Array]) -> dict[int, Parameters]:
-    """For the groups that the main one's line does not serve. ``lines`` lacks those that no run reaches."""
+    """A model for each group that the main group's line does not fit. ``lines`` lacks the groups that lie in no run."""
     scale = float(np.median(_ratios(lines[main], line_of(_from_summaries(points[main], 1)), points[main])))
     models = {}
     for group in set(points) - {main}:
@@ -132,7 +138,7 @@ def _other_models(main: int, lines: Mapping[int, Line], points: Mapping[int, Arr
 
 
 def _calibrate(points: Array, runs: Sequence[Run], estimator: str) -> tuple[Evidence, list[Parameters | None]]:
-    """The main group's evidence and, if there are other groups, each frame's model where it is another."""
+    """The evidence of the commonest setting and, if there are others, each frame's model: None for that setting."""
     is_sampled = np.isin(np.arange(len(points)), [at for run in runs for at in run.frames])
     groups, variances = _groups(points, is_sampled), typical(points)[1]
     is_known = groups != UNKNOWN

@@ -27,6 +27,8 @@ _SURE = 0.92  # a share of noise over this is all of it, within the judge's erro
 
 
 class Observation(NamedTuple):
+    """A first measurement of a field, at the finest scale only, with what the judge needs to extend it."""
+
     darkest: float  # a tenth of the pixels are under it
     curve: Array  # at the finest scale
     variance: Array  # of each block, by that curve
@@ -35,7 +37,7 @@ class Observation(NamedTuple):
 
 
 def observe(field: BlockSpectra, runs: Sequence[Sequence[Floats]]) -> Observation | None:
-    """What the judge needs of the field of these runs. None if it shows no noise."""
+    """Measure the field of these runs at the finest scale. None if it has too few blocks or shows no noise."""
     # The lowest value may be a blank border.
     pixels = np.concatenate([run[0].ravel()[:: run[0].size // 2**10 | 1] for run in runs])
     lit = pixels[pixels > np.fmin.reduce(pixels)]
@@ -59,7 +61,7 @@ def _by_ring(spectrum: Array) -> Array:
 
 
 def measure_field(field: BlockSpectra, seen: Observation) -> Evidence:
-    """The curve at the frequencies that the judge finds free of the scene, less what it finds of the scene there."""
+    """Measure the noise at the frequencies that the judge finds nearly free of the scene, less the scene's share."""
     quiet, (odds, floor, noise, bright) = seen.signs.quiet, judge(seen.signs)
     measured = measured_colour(field, seen.signs, noise, seen.is_series) if odds > _POSSIBLE else None
     if is_white := measured is None and odds < _LIKELY:

@@ -1,4 +1,4 @@
-"""Noise from repeated captures of a still scene, whose differences are all noise, and the tests of that."""
+"""Noise from differences between captures of a still scene, and tests that the scene is still and the noise new."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ _FEWEST_BLOCKS = 16
 _FEWEST_PHOTONS = 0.5  # a pixel
 _STRUCK = 5  # times the variance: a block that a cosmic ray hit
 _ALIKE = 1.15  # coarse over middle frequencies in the brightest blocks, against all blocks
-_AGREED = 1.3  # coarse noise in all blocks, against the doubting estimate
+_AGREED = 1.3  # coarse noise in all blocks, over that in quiet blocks alone
 _FEWEST_FOR_PROOF = 256  # blocks
 _GAUSSIAN_SCATTER = 0.607  # of the logarithm of a mean of 9 squares over one of 18
 _CERTAIN = 1.3  # an excess over the noise model that no error of the model explains
@@ -36,9 +36,9 @@ def _quietest(scores: Array) -> Array:
 
 
 def persistence(field: BlockSpectra) -> float:
-    """The slowest change's fine detail over the fastest's, in quiet blocks: 1 if each frame's noise is new.
+    """The energy of the slowest change in time over that of the fastest, at fine scales in quiet blocks.
 
-    It is more where frames share noise, as running means and interpolated planes do.
+    It is 1 if each frame's noise is new, and more where frames share noise, as running means do.
     """
     fast, slow = (ring_mean(rings, 7, 14) for rings in (field.rings, field.slow))
     quiet = _quietest(ring_mean(field.still, 1, 3) / np.maximum(ring_mean(field.still, 4, 14), 1e-30))
@@ -99,7 +99,7 @@ def motion(near: BlockSpectra, far: BlockSpectra | None, variance: Array, gain: 
 
 
 def unexplained(field: BlockSpectra, variance: Array) -> float:
-    """The motion of a scene that changes everywhere alike, which shows only against the noise model's variance."""
+    """The share by which changes exceed the model's variance, or 0. It finds a scene that changes everywhere alike."""
     ratio = median(ring_mean(field.slow, 1, 14) / variance)
     return ratio - 1 if ratio > _CERTAIN else 0.0
 
@@ -122,9 +122,9 @@ def _is_all_noise(field: BlockSpectra, variance: Array, spectrum: Array) -> bool
 
 
 def measure_still(field: BlockSpectra, doubted: Evidence, variance: Array) -> Evidence | None:
-    """Every block and frequency, which is more precise than ``doubted``. None if some of them may show the scene.
+    """Measure a still scene in every block and frequency. None if some of them may show the scene changing.
 
-    ``variance`` is each block's by ``doubted``.
+    That is more precise than ``doubted``, the evidence of quiet blocks alone, by which each block has ``variance``.
     """
     energy, kept = ring_mean(field.rings, 1, 14), np.ones(len(variance), bool)
     for _ in range(2):

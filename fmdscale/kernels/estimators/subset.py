@@ -1,4 +1,4 @@
-"""The bounded part of a stack that calibration measures. Neither chunking nor padding changes it."""
+"""Which frames, planes and tiles of a stack calibration measures. The choice does not depend on chunks or padding."""
 
 from collections.abc import Sequence
 
