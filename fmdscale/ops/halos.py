@@ -79,7 +79,7 @@ def mark_frame_by_frame(result: Labelled, function: Callable[[xr.Variable], xr.V
         set_mark(result.data, "frame_by_frame", (function, images))
 
 
-def mark_input(result: Labelled, images: Labelled, as_read: xr.Variable) -> None:
+def mark_input(result: Labelled, images: Labelled, as_read: Labelled) -> None:
     """Say that the tasks of ``result`` read ``images`` in a way of their own, which `input_of` then shares."""
     if result.chunks is not None and images.chunks is not None:
         set_mark(result.data, "input", (images.data.name, images.dims, as_read))
@@ -111,6 +111,25 @@ def overlapping(array: Labelled, held: Held) -> xr.Variable:
         if len(parts) > 1 or variable.chunks is not None:
             variable = variable.chunk({dim: tuple(map(len, parts))})
     return variable
+
+
+def _view(block: Array, block_id: tuple[int, ...], inside: Mapping[int, Sequence[slice]]) -> Array:
+    return block[tuple(inside[axis][at] if axis in inside else slice(None) for axis, at in enumerate(block_id))]
+
+
+def without_overlap(array: Labelled, held: Held, wanted: Held) -> Labelled:
+    """Of each block that `overlapping` made, a view of the run of indices that is wanted."""
+    if array.chunks is None:
+        return array
+    inside = {
+        array.dims.index(dim): [
+            slice(int(own[0] - part[0]), int(own[-1] + 1 - part[0]))
+            for part, own in zip(held[dim], wanted[dim], strict=True)
+        ]
+        for dim in held
+    }
+    chunks = [tuple(map(len, wanted[str(dim)])) if dim in held else array.chunksizes[dim] for dim in array.dims]
+    return xr.Variable(array.dims, array.data.map_blocks(_view, inside=inside, chunks=chunks, meta=array.data))
 
 
 def indices_of(dim: str, parts: Sequence[Array]) -> Operand:

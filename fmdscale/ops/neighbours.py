@@ -14,10 +14,10 @@ from fmdscale.kernels.denoise.base import Denoiser
 from fmdscale.kernels.denoise.series import denoise_series
 from fmdscale.kernels.neighbours.groups import LEVELS, MOST_NEIGHBOURS
 from fmdscale.kernels.types import Array, Floats
-from fmdscale.lineage import lineage_of
+from fmdscale.lineage import Labelled, lineage_of
 from fmdscale.ops.averaging import stack_lengths
 from fmdscale.ops.blocks import Operand, map_frames
-from fmdscale.ops.halos import indices_of, overlapping
+from fmdscale.ops.halos import indices_of, overlapping, without_overlap
 from fmdscale.ops.model_guard import ModelGuard
 from fmdscale.ops.noise_input import NoiseInput, model_of
 from fmdscale.schema import FRAME_DIMS, SERIES_DIMS, block_shape
@@ -113,18 +113,13 @@ def _denoise_block(
     denoise_series(frames, models, (lines, inside), reach["capture" if along_time else "z"], denoiser, out)
 
 
-def _own_frames(frames: Array, *indices: Array, expansion: tuple[Any, ...], out: Array) -> None:
-    planes, captures = _wanted(*indices)
-    out[expansion] = frames[expansion][planes.start : planes.stop, captures.start : captures.stop]
-
-
 def _block_shape(frames: Array, *more: Array, axes: Sequence[int]) -> tuple[int, ...]:
     return *(more[2 * axis + 1].shape[-1] for axis in axes), *frames.shape[-2:]
 
 
 def denoise_with_neighbours(
     images: xr.DataArray, model: NoiseInput, denoiser: Denoiser, guard: ModelGuard, limit: int | None, key: Any
-) -> tuple[xr.Variable, xr.Variable]:
+) -> tuple[xr.Variable, Labelled]:
     """Each frame takes up to ``limit`` neighbours on each side along one axis, and one along the other.
 
     Returns:
@@ -166,9 +161,4 @@ def denoise_with_neighbours(
         in_place=True,
         gpu=denoiser.needs_gpu,
     )
-    if images.chunks is None:
-        return result, images.variable
-    own = partial(_own_frames, expansion=expansions[0])
-    return result, map_frames(
-        "own_frames", own, [frames, *indices], sizes, images.dtype, along=series, shape=shape, in_place=True
-    )
+    return result, without_overlap(frames.array, held, wanted)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import fmdscale as fs
 from fmdscale import schema
-from fmdscale.cluster import runners, submission
+from fmdscale.cluster import cluster_runner, submission
 from fmdscale.cluster.dask_internals import marked_layers
 from fmdscale.lineage import lineage_of
 from tests.camera.conftest import SHAPE, cells, even, record
@@ -162,13 +162,15 @@ def test_on_a_cluster_the_maps_are_sent_once_and_a_movie_is_read_by_range(camera
     result = fs.denoise(
         fs.open_archive(tmp_path / "raw.zarr").raw, "bm4d", noise=(2, -191), neighbours=1, camera=camera
     )
-    sent, dumps = [], runners.cloudpickle.dumps
+    sent, dumps = [], cluster_runner.cloudpickle.dumps
     loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **loopback) as cluster, Client(cluster):
         maps = fs.calibrate_camera(tmp_path / "darks.zarr")
-        monkeypatch.setattr(runners.cloudpickle, "dumps", lambda unit, **kw: sent.append(unit) or dumps(unit, **kw))
+        monkeypatch.setattr(
+            cluster_runner.cloudpickle, "dumps", lambda unit, **kw: sent.append(unit) or dumps(unit, **kw)
+        )
         fs.save(result, tmp_path / "out.zarr")
-    units = [unit for unit in sent if isinstance(unit, runners.Unit)]
+    units = [unit for unit in sent if isinstance(unit, cluster_runner.Unit)]
     names = [{key[0].partition("-")[0] for key in unit.tasks} for unit in units]
     assert sum("camera" in own for own in names) == 1
     assert all({"read", "correct_camera"} <= own for own in names if "denoise" in own) and len(names) > 4

@@ -16,7 +16,7 @@ import xarray as xr
 from distributed import Client, default_client, get_worker
 
 import fmdscale as fs
-from fmdscale.cluster import runners, schedulers, submission
+from fmdscale.cluster import cluster_runner, schedulers, submission
 from fmdscale.cluster.submission import Call, run_calls
 from tests.services import HOST, Cluster, free_ports, wait_until
 from tests.store.samples import NOISE, contents, flip_bit, plain, shards, write_ragged
@@ -172,7 +172,7 @@ def test_a_worker_with_another_version_or_none_is_named_before_work_starts(clien
 
 
 def test_a_worker_that_joins_later_with_another_version_computes_nothing(client, monkeypatch):
-    monkeypatch.setattr(runners, "__version__", "99")
+    monkeypatch.setattr(cluster_runner, "__version__", "99")
     with pytest.raises(fs.ClusterError, match=f"needs fmdscale 99, but tcp://{HOST}"):
         run_calls([], [[Call(int)]], lambda call, result: pytest.fail("computed"))
 

@@ -134,7 +134,8 @@ def test_the_loss_on_a_movie_ranks_denoisers_as_the_truth_does(correlation):
         objective.restore = lambda frame, _, size=size: torch.nn.functional.avg_pool2d(
             frame, size, 1, size // 2, False, False
         )
-        error = (objective.restore(batch.frame, None) - truth).square().mean() / (batch.frame - truth).square().mean()
+        noisier = batch.frame + movie_training._PROBE * movie_training.simulated_noise(batch, 1)
+        error = (objective.restore(noisier, None) - truth).square().mean() / (batch.frame - truth).square().mean()
         assert objective(batch, movie_training.simulated_noise(batch, 0)).item() == pytest.approx(
             error.item(), abs=0.07
         )
