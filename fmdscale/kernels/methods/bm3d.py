@@ -29,7 +29,7 @@ class Profile(NamedTuple):
         return 2 * self.first_radius + 2 * (self.second_radius or self.first_radius) + 2 * BLOCK
 
 
-_PROFILES = {"default": Profile(19, 14, sparse=False), "fast": Profile(9, None, sparse=True)}
+_PROFILES = {"default": Profile(19, 17, sparse=False), "fast": Profile(9, None, sparse=True)}
 
 
 class _Settings(NamedTuple):
@@ -46,7 +46,7 @@ class _Settings(NamedTuple):
 
 # Correlated noise has few degrees of freedom in a block, so matching finds blocks with like noise,
 # which then passes for signal. Matching on a whitened guide and shrinking harder gains about 2 dB.
-_WHITE = _Settings(3.3, 3.05, 0.32, 0.6, 0.45, 0.0)
+_WHITE = _Settings(3.3, 3.05, 0.4, 0.5, 0.58, 0.0)
 _CORRELATED = _Settings(4.6, 3.2, 3.0, 1.5, 0.55, 0.85)
 
 _LEAST_VARIANCE = 1e-4
