@@ -30,7 +30,7 @@ _OUTLIER = 4  # standard deviations: cosmic rays and bright spots, which no esti
 _SURE = 3  # standard errors
 # The most that a detector's two gains differ: by 3/2 in an EMCCD, times 4/3 if its noise is then blurred.
 _GAINS_APART = 2
-_TOO_HIGH = 1.5  # the model's variance or slope over that of the changes
+_TOO_HIGH = 1.5  # the model's variance over that of the changes
 _ONE_SIDED = 0.2  # the third cumulant's terms: their sum over the sum of their sizes
 # The change over two frames against that over one: 1 if spots are new in each frame, 3 for diffusion and 8 for drift.
 _ABRUPT = 2.3
@@ -138,7 +138,7 @@ def takes_blinking_for_noise(evidence: Evidence, changes: Changes, is_of_differe
     is_abrupt = np.sum((level - other) ** 2) < _ABRUPT * energy.sum()
     if only_adds_light and is_abrupt and axis_correlations(evidence.spectrum).min() > _BLURRED:
         return True
-    if only_adds_light and is_slope_under(line.a / _TOO_HIGH):
+    if only_adds_light and is_slope_under(line.a):
         return True
     return (is_of_differences or bool(only_adds_light)) and _has_quieter_patches(changes, line, evidence.spectrum)
 
