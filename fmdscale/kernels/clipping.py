@@ -2,38 +2,34 @@
 
 import numpy as np
 
-from fmdscale.kernels.jit import inline, kernel
+from fmdscale.kernels.jit import kernel
 from fmdscale.kernels.simd import LANES, load, maximum, splat, store, where_greater
 from fmdscale.kernels.types import Array, Floats, as_floats
 
 
-@inline
-def _next_value(pixels: Floats, sign: np.float32, bound: np.float32) -> np.float32:
-    """The greatest of ``sign * pixels`` under ``bound``."""
-    best, lanes = splat(-np.inf), np.empty(LANES, np.float32)
-    whole = len(pixels) - len(pixels) % LANES
+@kernel
+def _next_value(pixels: Floats, sign: np.float32, bound: np.float32, lanes: Floats) -> tuple[float, int]:
+    """The greatest of ``sign * pixels`` under ``bound``, and how often it occurs. ``lanes`` is scratch space."""
+    best, whole = splat(-np.inf), len(pixels) - len(pixels) % LANES
     for i in range(0, whole, LANES):
         values = sign * load(pixels, i)
         best = maximum(where_greater(bound, values, values, -np.inf), best)
     store(lanes, 0, best)
-    found = np.float32(lanes.max())
-    for value in sign * pixels[whole:]:
+    found, count = lanes[0], 0
+    for i in range(whole - LANES, len(pixels)):
+        value = lanes[whole - 1 - i] if i < whole else sign * pixels[i]
         found = value if found < value < bound else found
-    return found
+    for i in range(len(pixels)):
+        count += pixels[i] == sign * found
+    return float(found), count
 
 
-@kernel
-def _extremes(pixels: Floats, sign: np.float32) -> tuple[float, Array]:
+def _extremes(pixels: Floats, sign: np.float32) -> tuple[float, list[int]]:
     """The last finite value in this direction, and how often it and the two before it occur."""
-    counts, bound, end = np.zeros(3, np.int64), np.float32(np.inf), np.float32(0)
-    for rank in range(3):
-        bound = _next_value(pixels, sign, bound)
-        end = end if rank else sign * bound
-        count, value = 0, sign * bound
-        for i in range(len(pixels)):
-            count += pixels[i] == value
-        counts[rank] = count
-    return float(end), counts
+    found = [(np.inf, 0)]
+    for _ in range(3):
+        found.append(_next_value(pixels, sign, np.float32(found[-1][0]), np.empty(LANES, np.float32)))
+    return float(sign * found[1][0]), [count for _, count in found[1:]]
 
 
 def clipping_limits(frames: Array) -> tuple[float, float]:

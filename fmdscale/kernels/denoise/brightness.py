@@ -5,13 +5,14 @@ a denoiser removes should have no coarse structure: any that it has is added bac
 """
 
 import numpy as np
+from scipy import ndimage
 
-from fmdscale.kernels.jit import inline, kernel
+from fmdscale.kernels.jit import kernel
 from fmdscale.kernels.noise.model import NoiseModel
 from fmdscale.kernels.types import Array, Floats, as_floats
 
 _CELL = 16
-_BLURRED = (3 / 8) ** 2  # the share of a cell's variance that `_blur` leaves
+_BLURRED = (3 / 8) ** 2  # the share of a cell's variance that `_blurred` leaves
 _MOST_DEVIATIONS = np.float32(6)
 
 
@@ -30,67 +31,45 @@ def within_noise(noisy: Floats, denoised: Floats, noise: NoiseModel) -> Floats:
     return flat.reshape(noisy.shape)
 
 
-@inline
-def _cell_residuals(noisy: Floats, denoised: Floats) -> tuple[Array, Array, Array]:
-    """Each cell's sum of residuals, number of pixels, and sum of denoised values."""
+@kernel
+def _sum_cells(noisy: Floats, denoised: Floats, lines: Floats, totals: Array) -> None:
+    """Add to ``totals`` each cell's residuals, number of pixels and denoised values. ``lines`` starts as zeros."""
     height, width = noisy.shape
-    totals, lines = np.zeros((3, -(-height // _CELL), -(-width // _CELL))), np.empty((3, width), np.float32)
-    residuals, valid, light = lines[0], lines[1], lines[2]
     for row in range(totals.shape[1]):
-        lines[:] = 0
         for y in range(row * _CELL, min((row + 1) * _CELL, height)):
             for x in range(width):
-                residual = noisy[y, x] - denoised[y, x]
-                finite = np.isfinite(residual)
-                residuals[x] += residual if finite else np.float32(0)
-                valid[x] += np.float32(finite)
-                light[x] += denoised[y, x] if finite else np.float32(0)
+                residual = noisy[np.uintp(y), x] - denoised[np.uintp(y), x]
+                finite = abs(residual) < np.float32(np.inf)
+                lines[0, x] += residual if finite else np.float32(0)
+                lines[1, x] += np.float32(finite)
+                lines[2, x] += denoised[np.uintp(y), x] if finite else np.float32(0)
         for kind in range(3):
             for x in range(width):
                 totals[kind, row, x // _CELL] += lines[kind, x]
-    return totals[0], totals[1], totals[2]
-
-
-@inline
-def _add_interpolated(frame: Floats, cells: Array) -> None:
-    height, width = frame.shape
-    centres = (np.arange(cells.shape[1]) + 0.5) * _CELL - 0.5
-    lines = np.empty((len(cells), width), np.float32)
-    for row in range(len(cells)):
-        for x in range(width):
-            left = min(max((x - _CELL // 2) // _CELL, 0), len(centres) - 1)
-            along = min(max((x - centres[left]) / _CELL, 0.0), 1.0)
-            right = min(left + 1, len(centres) - 1)
-            lines[row, x] = cells[row, left] + along * (cells[row, right] - cells[row, left])
-    for y in range(height):
-        place = min(max((y + 0.5) / _CELL - 0.5, 0.0), len(cells) - 1.0)
-        above, below = lines[int(place)], lines[min(int(place) + 1, len(cells) - 1)]
-        down = np.float32(place - int(place))
-        for x in range(width):
-            frame[y, x] += above[x] + down * (below[x] - above[x])
-
-
-@inline
-def _blur(cells: Array) -> Array:
-    for _ in range(2):
-        turned = np.empty((cells.shape[1], cells.shape[0]))
-        for row in range(len(cells)):
-            above, below = cells[max(row - 1, 0)], cells[min(row + 1, len(cells) - 1)]
-            for column in range(cells.shape[1]):
-                turned[column, row] = (above[column] + below[column]) / 4 + cells[row, column] / 2
-        cells = turned
-    return cells
+                lines[kind, x] = 0
 
 
 @kernel
-def _restore(noisy: Floats, denoised: Floats, a: float, b: float, threshold: float) -> None:
-    sums, counts, light = _cell_residuals(noisy, denoised)
-    if counts.sum() > 0:
-        pixels = np.maximum(_blur(counts), 1e-9)
-        bias, variance = _blur(sums) / pixels, np.maximum(a * _blur(light) / pixels + b, 0) * _BLURRED / pixels
-        bias *= np.maximum(1 - threshold**2 * variance / (bias**2 + 1e-300), 0)
-        bias += (sums.sum() - (bias * counts).sum()) / counts.sum()
-        _add_interpolated(denoised, bias)
+def _add_interpolated(frame: Floats, cells: Array, lines: Floats) -> None:
+    """Add values at the cells' centres to a frame. ``lines`` is scratch space, a row for each row of cells."""
+    (height, width), last = frame.shape, cells.shape[1] - 1
+    for row in range(len(cells)):
+        for x in range(width):
+            place = min(max((x + 0.5) / _CELL - 0.5, 0.0), last)
+            left, right = cells[row, int(place)], cells[row, min(int(place) + 1, last)]
+            lines[row, x] = left + (place - int(place)) * (right - left)
+    for y in range(height):
+        place = min(max((y + 0.5) / _CELL - 0.5, 0.0), len(cells) - 1.0)
+        above, below = np.uintp(place), np.uintp(min(int(place) + 1, len(cells) - 1))
+        down = np.float32(place - int(place))
+        for x in range(width):
+            frame[y, x] += lines[above, x] + down * (lines[below, x] - lines[above, x])
+
+
+def _blurred(cells: Array) -> Array:
+    for axis in (-2, -1):
+        cells = ndimage.correlate1d(cells, [0.25, 0.5, 0.25], axis, mode="nearest")
+    return cells
 
 
 def restore_brightness(noisy: Floats, denoised: Floats, noise: NoiseModel, threshold: float) -> None:
@@ -98,5 +77,13 @@ def restore_brightness(noisy: Floats, denoised: Floats, noise: NoiseModel, thres
 
     Under ``threshold`` standard deviations of its own noise, the blurred residual is left out.
     """
-    coarse = float(noise.spectrum[0, 0])
-    _restore(noisy, denoised, coarse * noise.a, coarse * noise.b, float(threshold))
+    totals = np.zeros((3, *(-(-size // _CELL) for size in noisy.shape)))
+    _sum_cells(noisy, denoised, np.zeros((3, noisy.shape[1]), np.float32), totals)
+    if not (counts := totals[1]).any():
+        return
+    sums, pixels, light = _blurred(totals)
+    pixels = np.maximum(pixels, 1e-9)
+    bias, variance = sums / pixels, np.maximum(noise.a * light / pixels + noise.b, 0) * noise.spectrum[0, 0]
+    bias *= np.maximum(1 - threshold**2 * variance * _BLURRED / pixels / (bias**2 + 1e-30), 0)
+    bias += (totals[0].sum() - (bias * counts).sum()) / counts.sum()
+    _add_interpolated(denoised, bias, np.empty((len(bias), noisy.shape[1]), np.float32))

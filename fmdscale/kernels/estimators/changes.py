@@ -8,7 +8,6 @@ import numpy as np
 from fmdscale.kernels.denoise.holes import with_blank_lines_marked
 from fmdscale.kernels.estimators.dct import RING, block_spectra
 from fmdscale.kernels.estimators.subset import sampled_rows
-from fmdscale.kernels.jit import kernel
 from fmdscale.kernels.transforms import BLOCK
 from fmdscale.kernels.types import Array, Floats
 
@@ -27,30 +26,22 @@ _APART = 0.18  # the relative difference of two lines that makes them two settin
 _SURE = 50  # and the chi-square
 
 
-@kernel
-def _summarise(spectra: Floats, fine: Array, summaries: Array) -> None:
-    count = len(spectra) // len(summaries)
-    levels, energies, bins = np.empty(count), np.empty(count), np.empty(count, np.intp)
-    for frame in range(len(summaries)):
-        kept = 0
-        for block in spectra[frame * count : (frame + 1) * count]:
-            energy = 0.0
-            for k in fine:
-                energy += block[k] * block[k]
-            if 0 < energy < np.inf:
-                levels[kept], energies[kept] = block[0] / BLOCK, energy / len(fine)
-                kept += 1
-        if kept == 0:
-            continue
-        lowest, span = levels[:kept].min(), max(np.ptp(levels[:kept]), 1e-30)
-        for block in range(kept):
-            bins[block] = min(int(POINTS * np.sqrt((levels[block] - lowest) / span)), POINTS - 1)
-        for point in range(POINTS):
-            members = np.flatnonzero(bins[:kept] == point)
-            if len(members) >= _FEWEST_BLOCKS:
-                summaries[frame, point, 0] = np.median(levels[members])
-                summaries[frame, point, 1] = np.median(energies[members])
-                summaries[frame, point, 2] = len(members) * len(fine) * 2 / np.pi
+def _summarise(spectra: Floats) -> Array:
+    """From the spectra of each frame's blocks, ``(frame, block, 64)``. Blocks are put in bins by their level."""
+    fine = spectra[..., _FINE]
+    with np.errstate(over="ignore", invalid="ignore"):
+        energies = np.einsum("fbk,fbk->fb", fine, fine).astype(float) / len(_FINE)
+        levels = np.where((energies > 0) & (energies < np.inf), spectra[..., 0].astype(float) / BLOCK, np.nan)
+    above = levels - np.fmin.reduce(levels, axis=1, keepdims=True)
+    shares = np.sqrt(above / np.maximum(np.fmax.reduce(above, axis=1, keepdims=True), 1e-30))
+    is_member = np.minimum(np.floor(POINTS * shares), POINTS - 1)[:, None] == np.arange(POINTS)[:, None]
+    counts = is_member.sum(axis=-1, keepdims=True)
+    middle = np.concatenate([(counts - 1) // 2, counts // 2], axis=-1)
+    medians = [
+        np.take_along_axis(np.sort(np.where(is_member, values[:, None], np.inf)), middle, -1).mean(-1, keepdims=True)
+        for values in (levels, energies)
+    ]
+    return np.where(counts >= _FEWEST_BLOCKS, np.concatenate([*medians, counts * len(_FINE) * 2 / np.pi], axis=-1), 0)
 
 
 def summarise(frames: Array) -> Array:
@@ -67,7 +58,8 @@ def summarise(frames: Array) -> Array:
         some = slice(start, start + _FRAMES_AT_ONCE)
         if min(frames.shape[1:]) >= BLOCK:
             bands = with_blank_lines_marked(frames[some, rows[: len(rows) // BLOCK * BLOCK]])
-            _summarise(block_spectra(bands.reshape(-1, frames.shape[2])), _FINE, summaries[some])
+            spectra = block_spectra(bands.reshape(-1, frames.shape[2]))
+            summaries[some] = _summarise(spectra.reshape(len(bands), -1, BLOCK**2))
     for empty in np.flatnonzero(~summaries.any(axis=(1, 2))) if frames.dtype.kind == "f" else ():
         summaries[empty] = np.nan if np.isnan(frames[empty]).all() else 0
     return summaries

@@ -1,5 +1,6 @@
 """Measuring how far the scene has moved between two frames, as a whole and region by region."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ _LARGEST_THUMBNAIL = 2**18
 _BRIGHTEST = 4.0  # noise deviations; contrast is capped, so that one bright object does not steer all around it
 _RADIUS = 2  # thumbnail pixels that are searched on each side of the guess
 _SIZE = 2 * _RADIUS + 1
+_ENERGY, _AREA = _SIZE**2, _SIZE**2 + 1  # where these lie in a region's sums, after the error at each offset
+_ATTEMPTS = 3  # searches, each around the best offset of the one before
 _NOISE_AREA = 3.0  # thumbnail pixels over which noise is correlated
 _SIGNIFICANT = 4.5  # standard errors of a correlation
 _CLEAR_PEAK = 6.0
@@ -44,88 +47,86 @@ def thumbnail(stabilised: Floats) -> Floats:
 
 
 @inline
-def _sum_products(first: Floats, second: Floats, down: int, across: int, errors: Array, energies: Array) -> None:
-    """For each region: squared differences at each offset, and both frames' energy and area at the middle one.
+def _sum_products(first: Floats, second: Floats, down: int, across: int, line: Floats, sums: Array) -> None:
+    """Fill in each region's squared differences at each offset, and both frames' energy and area at the middle one.
 
-    All offsets use the same pixels of ``first``, so that they can be compared.
+    All offsets use the same pixels of ``first``, so that they can be compared. ``line`` is scratch space for one row.
     """
     height, width = first.shape
     left, right = max(_RADIUS - across, 0), min(width - _RADIUS - across, width)
-    if right <= left:
-        return
-    lines = np.empty((_SIZE * _SIZE + 1, right - left), np.float32)
-    for row in range(len(errors)):
+    for row in range(len(sums)):
         top, bottom = max(row * REGION, _RADIUS - down), min((row + 1) * REGION, height, height - _RADIUS - down)
-        lines[:] = 0
-        for y in range(top, bottom):
-            own = first[y, left:right]
-            for offset in range(_SIZE * _SIZE):
-                line, other = lines[offset], second[y + down + offset // _SIZE - _RADIUS]
-                other = other[left + across + offset % _SIZE - _RADIUS :]
-                for x in range(len(own)):
-                    line[x] += (own[x] - other[x]) ** 2
-            line, other = lines[-1], second[y + down, left + across :]
-            for x in range(len(own)):
-                line[x] += own[x] ** 2 + other[x] ** 2
-        for column in range(errors.shape[1]):
-            start, stop = max(column * REGION - left, 0), max(min((column + 1) * REGION, right) - left, 0)
-            for offset in range(_SIZE * _SIZE):
-                errors[row, column, offset] = lines[offset, start:stop].sum()
-            energies[row, column, 0] = lines[-1, start:stop].sum()
-            energies[row, column, 1] = max(bottom - top, 0) * max(stop - start, 0)
+        for offset in range(_ENERGY + 1):
+            is_energy = offset == _ENERGY
+            further_down = down + (0 if is_energy else offset // _SIZE - _RADIUS)
+            further_right = across + (0 if is_energy else offset % _SIZE - _RADIUS)
+            for x in range(width):
+                line[x] = 0
+            for y in range(top, bottom):
+                for x in range(left, right):
+                    own = first[np.uintp(y), np.uintp(x)]
+                    other = second[np.uintp(y + further_down), np.uintp(x + further_right)]
+                    line[np.uintp(x)] += own * own + other * other if is_energy else (own - other) * (own - other)
+            for column in range(sums.shape[1]):
+                start, stop, total = max(column * REGION, left), min((column + 1) * REGION, right), 0.0
+                for x in range(start, stop):
+                    total += line[np.uintp(x)]
+                sums[row, column, offset], sums[row, column, _AREA] = total, max(bottom - top, 0) * max(stop - start, 0)
 
 
 @inline
-def _best_offset(errors: Array, energy: Array) -> tuple[bool, float, float]:
-    """Whether the frames correlate beyond chance, and where the error is least, from a parabola through it."""
-    best = errors.argmin()
-    if not (1 - errors[best] / energy[0]) * np.sqrt(energy[1] / _NOISE_AREA) > _SIGNIFICANT:
+def _vertex(errors: Array, best: int, place: int, stride: int) -> float:
+    """Where the error is least along one axis, from a parabola through the best offset."""
+    if not 0 < place < _SIZE - 1:
+        return float(place - _RADIUS)
+    before, after = errors[best - stride] - errors[best], errors[best + stride] - errors[best]
+    return float(place - _RADIUS + (before - after) / (2 * (before + after) + 1e-30))
+
+
+@inline
+def _best_offset(sums: Array, row: int, column: int, reach: int, pooled: Array) -> tuple[bool, float, float]:
+    """Whether the frames correlate beyond chance in the regions within ``reach`` of one, and at which offset best.
+
+    With a reach of 1, the regions around it count for a part. ``pooled`` is scratch space.
+    """
+    best, share = 0, 0.3 if reach == 1 else 1.0
+    for i in range(len(pooled)):
+        pooled[i] = 0
+        for y in range(max(row - reach, 0), min(row + reach + 1, len(sums))):
+            for x in range(max(column - reach, 0), min(column + reach + 1, sums.shape[1])):
+                pooled[i] += sums[y, x, i] * (share if y != row else 1.0) * (share if x != column else 1.0)
+        best = i if i < _ENERGY and pooled[i] < pooled[best] else best
+    if not (1 - pooled[best] / pooled[_ENERGY]) * math.sqrt(pooled[_AREA] / _NOISE_AREA) > _SIGNIFICANT:
         return False, 0.0, 0.0
-    found = np.empty(2)
-    for axis, (place, stride) in enumerate(((best // _SIZE, _SIZE), (best % _SIZE, 1))):
-        found[axis] = place - _RADIUS
-        if 0 < place < _SIZE - 1:
-            before, after = errors[best - stride] - errors[best], errors[best + stride] - errors[best]
-            found[axis] += (before - after) / (2 * (before + after) + 1e-30)
-    return True, found[0], found[1]
-
-
-@inline
-def _pooled(values: Array, row: int, column: int) -> Array:
-    """A region's sums, with a share of those around it."""
-    total = np.zeros(values.shape[2])
-    for y in range(max(row - 1, 0), min(row + 2, len(values))):
-        for x in range(max(column - 1, 0), min(column + 2, values.shape[1])):
-            for i in range(len(total)):
-                total[i] += values[y, x, i] * (0.3 if y != row else 1) * (0.3 if x != column else 1)
-    return total
+    return True, _vertex(pooled, best, best // _SIZE, _SIZE), _vertex(pooled, best, best % _SIZE, 1)
 
 
 @kernel
-def _measure(first: Floats, second: Floats, down: int, across: int) -> tuple[bool, Array, Array]:
-    rows, columns = -(-first.shape[0] // REGION), -(-first.shape[1] // REGION)
-    errors, energies = np.zeros((rows, columns, _SIZE * _SIZE)), np.zeros((rows, columns, 2))
-    local, matches, y, x = np.zeros((rows, columns, 2)), False, 0.0, 0.0
-    for attempt in range(3):
-        errors[:], energies[:] = 0, 0
-        _sum_products(first, second, down, across, errors, energies)
-        matches, y, x = _best_offset(errors.sum(0).sum(0), energies.sum(0).sum(0))
-        if max(abs(y), abs(x)) < 1 or attempt == 2:
-            break
-        down, across = down + round(y), across + round(x)
-    if not matches:
-        return False, np.zeros(2), local
-    for row in range(rows):
-        for column in range(columns):
-            found, local_y, local_x = _best_offset(_pooled(errors, row, column), _pooled(energies, row, column))
-            if found:
-                local[row, column] = local_y - y, local_x - x
-    return True, np.array([down + y, across + x]), local
+def _measure(
+    first: Floats, second: Floats, down: int, across: int, line: Floats, sums: Array, pooled: Array, local: Array
+) -> tuple[bool, float, float]:
+    """The displacement of the whole. What each region adds goes into ``local``."""
+    _sum_products(first, second, down, across, line, sums)
+    matches, y, x = _best_offset(sums, np.intp(0), np.intp(0), len(sums) + sums.shape[1], pooled)
+    for row in range(len(sums)):
+        for column in range(sums.shape[1]):
+            found, own_y, own_x = _best_offset(sums, row, column, np.intp(1), pooled)
+            local[row, column, 0] = own_y - y if matches and found else 0.0
+            local[row, column, 1] = own_x - x if matches and found else 0.0
+    return matches, y, x
 
 
 def displacement(first: Floats, second: Floats, guess: Array) -> Displacement:
     """Where the scene of the first thumbnail lies in the second. It is looked for within a few pixels of ``guess``."""
-    return Displacement(*_measure(first, second, round(guess[0]), round(guess[1])))
+    regions, down, across = [-(-size // REGION) for size in first.shape], round(guess[0]), round(guess[1])
+    scratch = np.empty(first.shape[1], np.float32), np.empty((*regions, _AREA + 1)), np.empty(_AREA + 1)
+    local = np.empty((*regions, 2))
+    for attempt in range(_ATTEMPTS):
+        matches, y, x = _measure(first, second, down, across, *scratch, local)
+        if max(abs(y), abs(x)) < 1 or attempt == _ATTEMPTS - 1:
+            break
+        down, across = down + round(y), across + round(x)
+    return Displacement(matches, np.array([down + y, across + x]) * matches, local)
 
 
 def jump(first: Floats, second: Floats) -> Array:

@@ -23,6 +23,8 @@ CELL = 32  # the pixels of one square of this side are shifted together
 
 _GROUP = attrgetter("group")
 
+Scaling = tuple[np.float32, np.float32]  # the offset that is taken from a pixel, and the factor for the rest
+
 UNSHIFTED = np.zeros((1, 1, 2), np.int32)
 
 
@@ -49,13 +51,13 @@ class GroupMeans(NamedTuple):
 
 @inline
 def _add_rectangle(
-    pixels: Array, source: tuple[int, int], box: tuple[int, int, int, int], scaling: Floats, sums: Floats, gaps: Floats
+    pixels: Array, source: tuple[int, int], box: tuple[int, int, int, int], scaling: Scaling, sums: Floats, gaps: Floats
 ) -> None:
     """Add to a ``box`` of the window (top, bottom, left, right) the pixels that lie ``source`` further down and right.
 
     Indices are unsigned, or the test for negative ones would keep the loops from being vectorised.
     """
-    (down, across), (top, bottom, left, right), offset, gain = source, box, scaling[0], scaling[1]
+    (down, across), (top, bottom, left, right), (offset, gain) = source, box, scaling
     first, end = min(max(left, -across), right), max(min(right, pixels.shape[1] - across), left)
     for y in range(top, bottom):
         start, stop = (first, end) if 0 <= y + down < len(pixels) and first < end else (right, right)
@@ -73,10 +75,10 @@ def _add_rectangle(
 
 @kernel
 def _add_shifted(
-    pixels: Array, shifts: Array, offset: float, gain: float, corner: tuple[int, int], sums: Floats, gaps: Floats
+    pixels: Array, shifts: Array, scaling: Scaling, corner: tuple[int, int], sums: Floats, gaps: Floats
 ) -> None:
     """Add a neighbour to a window's ``sums``, and count in ``gaps`` where it is out of view or has a hole."""
-    (top, left), (height, width), scaling = corner, sums.shape, np.array([offset, gain], np.float32)
+    (top, left), (height, width) = corner, sums.shape
     last_row, last, y = len(shifts) - 1, shifts.shape[1] - 1, 0
     while y < height:
         row, x = min((top + y) // CELL, last_row), 0
@@ -124,7 +126,7 @@ def group_means(
     for group, grouped in groupby(sorted(neighbours, key=_GROUP), _GROUP):
         members = list(grouped)
         for pixels, _, shifts, gain in members:
-            _add_shifted(pixels, shifts, offset, gain / unit, corner, sums, gaps)
+            _add_shifted(pixels, shifts, (np.float32(offset), np.float32(gain / unit)), corner, sums, gaps)
         totals = sums, gaps
         if shape != (height, width):
             totals = np.pad(sums, padding, "symmetric"), np.pad(gaps, padding, "symmetric")
