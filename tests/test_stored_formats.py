@@ -56,6 +56,19 @@ def test_an_archive_grows_without_its_old_stacks_being_read(tmp_path, monkeypatc
     np.testing.assert_array_equal(grown.sel(modality="unknown", sample="later", fov=1), added)
 
 
+def test_an_archive_with_a_sparse_grid_opens_whole(tmp_path):
+    """It has 26 stacks, from ``day{i}/mouse{i}/cell{i}.tif``, on a 26 x 26 x 26 grid of labels."""
+    shutil.unpack_archive(FORMAT_1.parent / "format-2/sparse.zarr.zip", archive := tmp_path / "sparse.zarr")
+    assert fs.verify(archive) == []
+    ours, plain = fs.open_archive(archive), xr.open_zarr(archive)
+    assert plain.attrs["fmdscale"]["format"] == 2
+    assert ours.captures.shape == (26, 26, 26) and np.count_nonzero(ours.captures.values) == 26
+    for number in (1, 14, 26):
+        labels = {"modality": f"day{number}", "sample": f"mouse{number}", "fov": number}
+        for opened in (ours, plain):
+            np.testing.assert_array_equal(opened.raw.sel(labels), 100 * number + np.arange(60).reshape(2, 5, 6))
+
+
 def test_a_camera_file_opens():
     camera, steps = fs.open_camera(FORMAT_1.parent / "camera-1.tif"), np.arange(12, dtype=np.float32).reshape(3, 4)
     np.testing.assert_array_equal(camera.offset, 100 + steps)
