@@ -1,5 +1,7 @@
 """Expected failures. The command line prints these without a traceback."""
 
+from collections.abc import Collection
+
 
 class FmdscaleError(Exception):
     """The base class of every error that fmdscale raises on purpose. Its message gives the cause and the remedy.
@@ -61,3 +63,9 @@ class ClusterError(FmdscaleError):
         Traceback (most recent call last):
         fmdscale.errors.ClusterError: PyTorch finds no GPU here.
     """
+
+
+def check_choice(what: str, value: object, choices: Collection[str]) -> None:
+    """Raise an `InputError` that lists the choices, unless ``value`` is one. ``what`` names the setting."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")

@@ -23,6 +23,8 @@ RECORDED = (
 STACK_DIM = "stack_name"  # takes the place of all stack dimensions in a list of stacks
 SPECTRUM_DIMS = ("frequency_y", "frequency_x")
 
+HELD_OUT_FOV = 19  # the field of view that the FMD paper tests on, and never trains on
+
 MAX_FRAME_PIXELS = 2**28
 _BLOCK_PIXELS = 2**24  # 64 MiB as float32
 _BLOCK_FRAMES = 4096

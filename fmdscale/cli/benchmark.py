@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from fmdscale.cli.options import MethodOptions, Reading, Running, listed, named_values
 from fmdscale.cli.tables import TableFormat
 from fmdscale.errors import InputError
+from fmdscale.schema import HELD_OUT_FOV
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,7 +70,7 @@ def benchmark(
     levels: Several = ("1,2,4,8,16",),
     protocol: str = "single",
     noise: str = "auto",
-    fov: str = "19",
+    fov: str = str(HELD_OUT_FOV),
     by: Several = (),
     weights: Several = (),
     checkpoint: Path | None = None,

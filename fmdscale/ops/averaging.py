@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from fmdscale.errors import InputError
+from fmdscale.errors import InputError, check_choice
 from fmdscale.kernels import averaging
 from fmdscale.kernels.types import Array
 from fmdscale.lineage import lineage_of
@@ -106,8 +106,7 @@ def average(
         [3.0, 12.0]
     """
     array = corrected(labelled(images, axes=axes), camera, origin)
-    if mode not in averaging.MODES:
-        raise InputError(f"Unknown mode {mode!r}. Choose from: {', '.join(averaging.MODES)}.")
+    check_choice("mode", mode, averaging.MODES)
     if not isinstance(n, int | np.integer) or n < 1:
         raise InputError(f"n is {n!r}, but must be a whole number of captures, 1 or more.")
     require_captures(array, max(n, 1 if "capture" in array.dims else 2), f"An average of {n}")

@@ -12,12 +12,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fmdscale.errors import InputError
+from fmdscale.errors import check_choice
 
-
-def _check(convention: str) -> None:
-    if convention not in ("fmd", "pogain"):
-        raise InputError(f"Unknown convention {convention!r}. Choose from: fmd, pogain.")
+_CONVENTIONS = ("fmd", "pogain")
 
 
 def to_convention(noise: xr.Dataset, convention: str, data_range: float = 255) -> xr.Dataset:
@@ -38,7 +35,7 @@ def to_convention(noise: xr.Dataset, convention: str, data_range: float = 255) -
         >>> round(float(theirs.a))  # the photons in a pixel at full scale: 255 / 5
         51
     """
-    _check(convention)
+    check_choice("convention", convention, _CONVENTIONS)
     a, b = noise["a"] / data_range, noise["b"] / data_range**2
     return xr.Dataset({"a": a, "b": b} if convention == "fmd" else {"a": 1 / a, "b": np.sqrt(b.where(b >= 0))})
 
@@ -57,6 +54,6 @@ def from_convention(a: Any, b: Any, convention: str, data_range: float = 255) ->
         >>> round(float(noise.a), 2), round(float(noise.b), 2)
         (5.1, 6.5)
     """
-    _check(convention)
+    check_choice("convention", convention, _CONVENTIONS)
     a, b = (a, b) if convention == "fmd" else (1 / a, b**2)
     return xr.Dataset({"a": a * data_range, "b": b * data_range**2})

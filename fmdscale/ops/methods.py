@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from fmdscale.errors import InputError
+from fmdscale.errors import InputError, check_choice
 from fmdscale.kernels.denoise.base import Denoiser
 from fmdscale.kernels.methods.custom import Custom
 
@@ -35,8 +35,7 @@ METHODS = {
 def maker_of(method: Any) -> Callable[..., Denoiser]:
     if callable(method):
         return partial(Custom, method)
-    if not isinstance(method, str) or method not in METHODS:
-        raise InputError(f"Unknown method {method!r}. Choose from: {', '.join(METHODS)}.")
+    check_choice("method", method, METHODS)
     module, _, name = METHODS[method].partition(":")
     maker: Callable[..., Denoiser] = getattr(import_module(module), name)
     return maker

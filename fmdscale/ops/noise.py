@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from fmdscale.cluster.submission import mark_pooled
-from fmdscale.errors import InputError
+from fmdscale.errors import InputError, check_choice
 from fmdscale.kernels.estimators.blind import BLIND_ESTIMATORS
 from fmdscale.kernels.estimators.fitting import Calibration, fit_noise
 from fmdscale.kernels.estimators.paired import PAIRED_ESTIMATORS, measure_paired
@@ -117,8 +117,7 @@ def estimate_noise(
         3
     """
     array = corrected(labelled(images, axes=axes).drop_vars(list(_FIELDS), errors="ignore"), camera, origin)
-    if method not in ESTIMATORS:
-        raise InputError(f"Unknown noise estimator {method!r}. Choose from: {', '.join(ESTIMATORS)}.")
+    check_choice("noise estimator", method, ESTIMATORS)
     if (reference is None) == (method in PAIRED_ESTIMATORS):
         needs = (
             "needs a reference" if reference is None else f"takes no reference, unlike {', '.join(PAIRED_ESTIMATORS)}"

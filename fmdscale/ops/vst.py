@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fmdscale.errors import InputError
+from fmdscale.errors import InputError, check_choice
 from fmdscale.kernels.noise import vst
 from fmdscale.kernels.types import Array
 from fmdscale.ops.blocks import Operand, map_frames
@@ -72,8 +72,7 @@ def inverse_anscombe(values: Images, noise: Noise, method: str = "exact", *, axe
         >>> [round(fs.inverse_anscombe(denoised, (1, 0), how).item(), 1) for how in ("exact", "algebraic")]
         [2.0, 1.8]
     """
-    if method not in vst.INVERSES:
-        raise InputError(f"Unknown inverse {method!r}. Choose from: {', '.join(vst.INVERSES)}.")
+    check_choice("inverse", method, vst.INVERSES)
     if isinstance(noise, str):
         raise InputError("The noise cannot be estimated from stabilised values. Pass the model that `anscombe` had.")
     return _map(vst.inverse_anscombe, values, noise, axes, method=method)

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from fmdscale.datasets import captures_of, main_images
-from fmdscale.errors import InputError, StoreError
+from fmdscale.errors import InputError, StoreError, check_choice
 from fmdscale.io.opening import Data, groups_of, open_groups
 from fmdscale.io.storage.location import Source
 from fmdscale.kernels.types import Array
@@ -20,7 +20,7 @@ from fmdscale.ops.neighbours import checked_limit
 from fmdscale.ops.selection import select_groups
 from fmdscale.progress import note
 from fmdscale.saving.collect import collect
-from fmdscale.schema import FRAME_DIMS, block_shape, describe_stack
+from fmdscale.schema import FRAME_DIMS, HELD_OUT_FOV, block_shape, describe_stack
 from fmdscale.studies.checkpoint import Checkpoint
 from fmdscale.studies.movie_scores import BASELINES, MovieScore, stack_scores
 from fmdscale.studies.still_scores import SCORES, Case, averaged_levels, frame_scores, given_levels
@@ -31,7 +31,6 @@ PROTOCOLS = ("single", "stack")
 TRUTHS = ("auto", "mean", "reference", "held-out")
 
 _FOR_MOVIES = ("bm3d", "bm4d", "fmdnet")  # the others take minutes for what these do in seconds
-_HELD_OUT_FOV = 19
 
 
 class _Movies(NamedTuple):
@@ -85,10 +84,10 @@ def _opened(data: Any, axes: str | None) -> Any:
 def _test_data(source: Data, fov: int | None) -> tuple[list[xr.Dataset], bool]:
     """The datasets to score, and whether they are a user's own recordings, with no field of view set aside."""
     groups = groups_of(source)
-    if "test_mix" in groups and fov in (None, _HELD_OUT_FOV):
+    if "test_mix" in groups and fov in (None, HELD_OUT_FOV):
         return [groups["test_mix"]], False
     fovs = {label for dataset in groups.values() for label in np.ravel(dataset.get("fov", 1))}
-    if fov == _HELD_OUT_FOV and len(fovs) == 1 and fov not in fovs:
+    if fov == HELD_OUT_FOV and len(fovs) == 1 and fov not in fovs:
         return list(groups.values()), True
     try:
         return list((groups if fov is None else select_groups(groups, {"fov": [fov]})).values()), False
@@ -170,7 +169,7 @@ def benchmark(
     levels: Sequence[int] = LEVELS,
     protocol: str = "single",
     noise: str = "auto",
-    fov: int | None = _HELD_OUT_FOV,
+    fov: int | None = HELD_OUT_FOV,
     weights: Mapping[str, Source] | None = None,
     options: Mapping[str, Any] | None = None,
     checkpoint: Source | None = None,
@@ -212,9 +211,8 @@ def benchmark(
         >>> list(scores.method), bool(scores.gain.iloc[-1] > 6)
         (['raw', 'average', 'bm3d'], True)
     """
-    for name, value, choices in (("protocol", protocol, PROTOCOLS), ("truth", against, TRUTHS)):
-        if value not in choices:
-            raise InputError(f"Unknown {name} {value!r}. Choose from: {', '.join(choices)}.")
+    check_choice("protocol", protocol, PROTOCOLS)
+    check_choice("truth", against, TRUTHS)
     if min(levels, default=0) < 1:
         raise InputError("A noise level is the number of captures averaged: 1 or more.")
     if reference is not None and against not in ("auto", "reference"):

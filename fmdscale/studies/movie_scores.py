@@ -131,6 +131,16 @@ def distinct_captures(raw: Array) -> list[int]:
     return [at for at in present if at == 0 or not np.array_equal(raw[:, at], raw[:, at - 1], equal_nan=True)]
 
 
+def prepare_clip(images: xr.DataArray, captures: list[int], longer_second: bool = True) -> xr.DataArray:
+    """The given captures of a ``(z, capture, y, x)`` stack, ready to score, with NaN in place of infinities.
+
+    With ``longer_second``, the longer of z and time becomes the second axis. Held-out pixels measure the noise along
+    that axis, and plain averaging runs along it.
+    """
+    clip = images.where(np.isfinite(images)).isel(capture=captures)
+    return clip.transpose(*sorted(SERIES_DIMS, key=clip.sizes.__getitem__), ...) if longer_second else clip
+
+
 def score_movie(
     raw: Array,
     truth: Array | None = None,
@@ -151,13 +161,9 @@ def score_movie(
     """
     if not (captures := distinct_captures(raw)):
         return MovieScore()
-    whole = xr.DataArray(np.where(np.isfinite(raw), raw, np.nan).astype(np.float32), dims=CLIP_DIMS)
-    kept = {"capture": captures}
-    # The longer series comes second: the noise is measured along it, and plain averaging runs along it.
-    order = (*sorted(SERIES_DIMS, key=whole.isel(kept).sizes.__getitem__), *FRAME_DIMS)
-    clip = whole.isel(kept).transpose(*order)
+    clip = prepare_clip(xr.DataArray(raw.astype(np.float32), dims=CLIP_DIMS), captures)
     if truth is not None:
-        truth = whole.copy(data=np.broadcast_to(truth, raw.shape)).isel(kept).transpose(*order).values
+        truth = prepare_clip(xr.DataArray(np.broadcast_to(truth, raw.shape), dims=CLIP_DIMS), captures).values
     clip.encoding["stored_dtype"] = raw.dtype if dtype is None else dtype
     judge, peak = _Judge(clip, truth), peak_of(clip) or float(clip.max() - clip.min())
     if method == "raw":

@@ -11,7 +11,7 @@ import xarray as xr
 from dask.base import tokenize
 
 from fmdscale.cluster.schedulers import own_cores
-from fmdscale.errors import InputError
+from fmdscale.errors import InputError, check_choice
 from fmdscale.io.camera_file import Camera, as_dataset, read_maps
 from fmdscale.io.lazy import Loader, Region, lazy_images
 from fmdscale.kernels.camera.maps import CameraMaps
@@ -207,10 +207,9 @@ def simulate(
         ('z', 'y', 'x')
     """
     names = sorted({samples} if isinstance(samples, str) else set(samples))
-    if unknown := [name for name in names if name not in (*SCENES, *MOVIES, FLAT)]:
-        raise InputError(f"Unknown sample {unknown[0]!r}. Choose from: {', '.join([*SCENES, *MOVIES, FLAT])}.")
-    if optics not in OPTICS:
-        raise InputError(f"Unknown optics {optics!r}. Choose from: {', '.join(OPTICS)}.")
+    for name in names:
+        check_choice("sample", name, (*SCENES, *MOVIES, FLAT))
+    check_choice("optics", optics, OPTICS)
     if min(len(names), fovs, captures, planes, *shape) < 1:
         raise InputError("There must be at least one sample, FOV, capture, plane, row and column.")
     _check_range(0, math.inf, photons=photons, background=background, gain=gain, read_noise=read_noise)

@@ -21,10 +21,9 @@ from fmdscale.ops.halos import overlapping
 from fmdscale.ops.images import require_captures
 from fmdscale.ops.neighbours import is_along_time
 from fmdscale.progress import note
-from fmdscale.schema import FRAME_DIMS, SERIES_DIMS, block_shape, stack_dims, stored_order
+from fmdscale.schema import FRAME_DIMS, HELD_OUT_FOV, SERIES_DIMS, block_shape, stack_dims, stored_order
 from fmdscale.training.stillness import LONGEST_STILL, SurveyedStack, only_still, survey_stacks
 
-_USUAL_HELD_OUT = 19
 _MOST_VALIDATION_BLOCKS = 12
 _SHORTEST_RUN = 4
 _LONGEST_MOVIE, _MOVIE_PIXELS = 256, 2**27  # of one run of a movie
@@ -142,7 +141,7 @@ def split_data(groups: Mapping[str, xr.Dataset], held_out: int | None, in_contex
         raise InputError(f"FOV {held_out} cannot be held out: the usable FOVs are {', '.join(map(str, fovs[:30]))}.")
     side = min(min(run.shape) for run in runs)
     if len(fovs) > 1:
-        held_out = (_USUAL_HELD_OUT if _USUAL_HELD_OUT in fovs else fovs[-1]) if held_out is None else held_out
+        held_out = (HELD_OUT_FOV if HELD_OUT_FOV in fovs else fovs[-1]) if held_out is None else held_out
         note(f"FOV {held_out} is held out for validation.")
         training, validation = ([run.block for run in runs if (run.fov == held_out) == held] for held in (False, True))
     else:

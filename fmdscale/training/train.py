@@ -11,7 +11,7 @@ import pandas as pd
 
 from fmdscale.cluster.schedulers import current_client, current_worker, own_cores
 from fmdscale.cluster.together import SubmitOptions, choose_workers, run_together
-from fmdscale.errors import ClusterError, InputError
+from fmdscale.errors import ClusterError, InputError, check_choice
 from fmdscale.io.opening import Data, groups_of
 from fmdscale.io.storage.location import Location, Source
 from fmdscale.io.weights_file import WeightsFile
@@ -74,8 +74,8 @@ def _starting_weights(model: str, weights: Source | None) -> WeightsFile | None:
 
 def _trains_context(branch: str | None, fmdnet: WeightsFile | None) -> bool | None:
     """None leaves it to the data."""
-    if branch not in (None, "frame", "context"):
-        raise InputError(f"Unknown branch {branch!r}. Choose from: frame, context.")
+    if branch is not None:
+        check_choice("branch", branch, ("frame", "context"))
     if fmdnet and has_context(fmdnet):
         return None if branch is None else branch == "context"
     if branch == "context":

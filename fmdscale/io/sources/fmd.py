@@ -13,12 +13,12 @@ from fmdscale.io.sources.headers import Header
 from fmdscale.io.sources.naming import claimed_twice, template_of
 from fmdscale.io.sources.remarks import Remarks
 from fmdscale.io.sources.stack import Part, stacks_of
+from fmdscale.schema import HELD_OUT_FOV
 
 _MODALITIES = "Confocal|TwoPhoton|WideField"
 _KIND = r"(?P<kind>raw|gt|avg[1-9][0-9]*)"
 _STACK_FOLDER = re.compile(rf"(?:^|/)(?P<modality>[^/_]+)_(?P<sample>[^/]+)/{_KIND}/(?P<fov>[0-9]+)$")
 _TEST_FILE = re.compile(rf"/{_KIND}/(?P<modality>{_MODALITIES})_(?P<sample>[^/]+)_(?P<capture>[0-9]+)\.\w+$")
-_TEST_FOV = "19"  # the field of view that the paper holds out
 
 
 class _Place(NamedTuple):
@@ -95,4 +95,4 @@ def _view(place: _Place, run: list[Header], remarks: Remarks) -> View:
     if fov:
         return View(modality, sample, fov, f"{modality}_{sample}/{fov}", stacks, variable)
     level = None if kind == "gt" else 1 if kind == "raw" else int(kind.removeprefix("avg"))
-    return View(modality, sample, _TEST_FOV, f"{TEST_SET}/{modality}_{sample}", stacks, variable, level)
+    return View(modality, sample, str(HELD_OUT_FOV), f"{TEST_SET}/{modality}_{sample}", stacks, variable, level)

@@ -12,7 +12,7 @@ from fmdscale.progress import Progress
 from fmdscale.studies.report.attention import Reason, attention, stored_concerns
 from fmdscale.studies.report.measuring import Measured, measure
 from fmdscale.studies.report.rerun import arguments_of, rerun_gain
-from fmdscale.studies.report.stacks import ReportStack, choose, spread
+from fmdscale.studies.report.stacks import ReportStack, choose, sample_each_configuration
 
 MOST_RERUNS = 12
 
@@ -46,7 +46,7 @@ def _rerun_some(measured: Mapping[ReportStack, Measured], results: Mapping[Repor
     """Give a gain to a few stacks that have none, since each costs two runs of the method."""
     lacking = [stack for stack, found in measured.items() if found.gain.withheld and not found.failure]
     arguments = {stack: repeat for stack in lacking if (repeat := arguments_of(results[stack].recipe))}
-    chosen = spread(arguments, MOST_RERUNS)
+    chosen = sample_each_configuration(arguments, MOST_RERUNS)
     progress = Progress("Running the method again to score it", len(chosen))
     for stack in chosen:
         try:

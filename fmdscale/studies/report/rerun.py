@@ -17,8 +17,7 @@ from fmdscale.lineage import Step
 from fmdscale.ops.denoising import denoise
 from fmdscale.ops.methods import DEFAULT_METHOD, METHODS, make_denoiser, options_of
 from fmdscale.ops.noise import estimate_noise
-from fmdscale.schema import SERIES_DIMS
-from fmdscale.studies.movie_scores import distinct_captures, excerpt
+from fmdscale.studies.movie_scores import distinct_captures, excerpt, prepare_clip
 from fmdscale.studies.report.stacks import ReportStack, with_frame_numbers
 
 _MOST_VOXELS = 2**21
@@ -69,10 +68,7 @@ def rerun_gain(source: ReportStack, result: ReportStack, arguments: dict[str, An
     raw, stored = (images.isel(part).compute() for images in (frames, result.frames()))
     if not (captures := distinct_captures(raw.values)):
         return Gain(withheld="the frames are blank")
-    raw, stored = (images.where(np.isfinite(images)).isel(capture=captures) for images in (raw, stored))
-    if not is_still:
-        order = sorted(SERIES_DIMS, key=raw.sizes.__getitem__)  # noise is measured along the longer
-        raw, stored = raw.transpose(*order, ...), stored.transpose(*order, ...)
+    raw, stored = (prepare_clip(images, captures, longer_second=not is_still) for images in (raw, stored))
     noise = estimate_noise(frames).compute()
 
     def run(pixels: Array) -> Array:

@@ -113,7 +113,7 @@ def evenly(items: Sequence[Item], most: int) -> list[Item]:
     return [items[at] for at in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
-def spread(stacks: Iterable[ReportStack], most: int) -> list[ReportStack]:
+def sample_each_configuration(stacks: Iterable[ReportStack], most: int) -> list[ReportStack]:
     """Choose up to ``most`` stacks, equally from each configuration. A small one's unused share goes to the rest."""
     configurations = sorted(evenly(list(by_configuration(stacks).values()), most), key=len)
     chosen: list[ReportStack] = []
@@ -128,5 +128,6 @@ def choose(
     """Up to half from those already flagged, then from those that have a result, then from the rest."""
     chosen: set[ReportStack] = set()
     for pool, limit in ((flagged, most // 2), (paired, most), (stacks, most)):
-        chosen.update(spread((stack for stack in pool if stack not in chosen), limit - len(chosen)))
+        others = (stack for stack in pool if stack not in chosen)
+        chosen.update(sample_each_configuration(others, limit - len(chosen)))
     return [stack for stack in stacks if stack in chosen]
