@@ -200,7 +200,9 @@ def test_an_edit_stays_though_the_run_was_killed_before_the_files_receipt(target
 def test_replace_undoes_an_edit_that_kept_the_size(target, source, movies):
     target.run(source)
     assert target.run(source, replace=True).written == 0
-    tifffile.memmap(target.place.folder / min(target.pixel_files()))[-1, 0, 0] = 999
+    name = min(target.pixel_files())
+    tifffile.memmap(copy := target.place.local_copy() / name)[-1, 0, 0] = 999
+    target.place.put(name, copy.read_bytes())
     assert target.run(source, replace=True).written > 0
     assert target.stacks() == sorted(movies.values())
 
