@@ -9,7 +9,11 @@ import numpy as np
 from fmdscale.kernels.clipping import clipping_limits
 from fmdscale.kernels.denoise.holes import LEAST_FINITE, fill_holes, has_holes, with_blank_lines_marked
 from fmdscale.kernels.estimators.blinking import noise_between_spots, sample_changes, takes_blinking_for_noise
-from fmdscale.kernels.estimators.ceilings import noise_under_crowd, unless_differences_are_lower
+from fmdscale.kernels.estimators.ceilings import (
+    noise_under_crowd,
+    unless_dark_patches_are_quieter,
+    unless_differences_are_lower,
+)
 from fmdscale.kernels.estimators.curves import fitted_variance
 from fmdscale.kernels.estimators.dct import grid_of
 from fmdscale.kernels.estimators.evidence import Evidence
@@ -24,6 +28,7 @@ from fmdscale.kernels.estimators.stack import (
     motion,
     persistence,
     shared_noise,
+    slides,
     unexplained,
 )
 from fmdscale.kernels.filters import box_mean
@@ -91,6 +96,8 @@ def measure_runs(runs: Sequence[Sequence[Array]], estimator: str, ends: Sequence
     filled = [[_with_specks_filled(frame) for frame in run] for run in distinct]
     distinct = [[frame for frame, _ in run] for run in filled]
     evidence = _measure(distinct, estimator, [_with_specks_filled(frame)[0] for frame in distinct_frames(ends)])
+    if estimator in ("auto", "single"):
+        evidence = unless_dark_patches_are_quieter(evidence, distinct[0][0])
     measured = 1 - np.mean([share for run in filled for _, share in run])
     return replace(evidence, curve=evidence.curve / [1, measured, 1])
 
@@ -129,9 +136,9 @@ def _measure_series(runs: list[list[Floats]], ends: list[Floats]) -> Evidence:
     """Measure the differences between frames. The curve is empty if they show no noise, or if frames share theirs."""
     limits = _limits([run[0] for run in runs])
     field = field_of(runs, limits)
-    if field and (shared := persistence(field)) > SHARED:
-        return Evidence(motion=shared - 1, note=MOVED)
-    if shared := shared_noise(max(runs, key=len)):
+    persistent = persistence(field) if field else 0.0
+    shared = persistent - 1 if persistent > SHARED else shared_noise(max(runs, key=len))
+    if shared and not slides(runs[0]):  # a bright scene that drifts also changes slowly at the finest scale
         return Evidence(motion=shared, note=MOVED)
     if not field or not (seen := observe(field, runs)):
         return Evidence(note="no noise to measure")

@@ -1,4 +1,4 @@
-"""Two upper limits on the noise, measured on single pixels. Each replaces an estimate that the scene has raised."""
+"""Upper limits on the noise, from pixels or small patches. Each replaces an estimate that the scene has raised."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,10 +8,11 @@ import numpy as np
 from fmdscale.kernels.estimators.dct import block_spectra
 from fmdscale.kernels.estimators.evidence import Evidence, gentle_curve, level_curve
 from fmdscale.kernels.estimators.fitting import line_of
-from fmdscale.kernels.estimators.ranks import median, quantile
+from fmdscale.kernels.estimators.ranks import ascending, median, quantile
 from fmdscale.kernels.types import Array, Floats
 
 CROWDED = "the scene is too crowded to tell from noise: calibrated on the darkest pixels"
+SHARP = "the scene is too sharp to tell from noise: calibrated on the darkest patches"
 
 _TAIL, _TAIL_WIDTH = (0.002, 0.02), 0.824  # two quantiles, and their distance in a normal distribution
 _SAMPLE = 2**13  # pixels of a run
@@ -25,6 +26,11 @@ _BLURRED = 0.06  # the correlation of neighbours
 _TAKEN = 0.1  # of the crowd's variance; a lower figure for the noise has not mistaken it
 _MOST_RUNS = 4
 _AGREED = 1.3
+_PATCH = 4
+_DARKEST_SHARE = 0.15  # of the patches
+_QUIETER = 6  # correlation hides up to a third of this in a small patch
+_FLAT_LINE = 0.15  # the variance at the dark level over that at the mean; under it, the dark level is a mere detail
+_STRUCTURED = 10  # the scene's variance over the noise's
 
 
 class _Floor(NamedTuple):
@@ -94,6 +100,26 @@ def noise_under_crowd(evidence: Evidence, runs: Sequence[Sequence[Floats]]) -> E
     if np.average(evidence.curve[:, 1], weights=evidence.curve[:, 2]) < max(_ONE_SIDED * variance, _TAKEN * crowd):
         return None
     return Evidence("single", gentle_curve(level, variance), motion=evidence.motion, note=CROWDED)
+
+
+def unless_dark_patches_are_quieter(evidence: Evidence, frame: Floats) -> Evidence:
+    """The evidence, or the variance in the frame's darkest patches if it claims far more noise than they show.
+
+    In a bright, sharp scene every block may hold an edge, while smaller patches fit between the objects.
+    """
+    rows, columns = (size // _PATCH for size in frame.shape)
+    patches = frame[: rows * _PATCH, : columns * _PATCH].reshape(rows, _PATCH, columns, _PATCH).swapaxes(1, 2)
+    patches = patches.reshape(-1, _PATCH**2)[:: rows * columns // _SAMPLE + 1].astype(np.float64)
+    patches = patches[np.ptp(patches, axis=1) > 0]  # neither holes nor masks
+    if not len(evidence.curve) or patches.size < _FEWEST_PIXELS:
+        return evidence
+    dark = patches[ascending(patches.mean(axis=1))[: int(_DARKEST_SHARE * len(patches))]]
+    level, variance, line = dark.mean(), median(dark.var(axis=1, ddof=1)), line_of(evidence)
+    claimed, usual = line.variance(level), line.variance(patches.mean())
+    is_clipped = np.mean(dark == dark.min()) > _DARKEST_SHARE
+    if is_clipped or claimed < max(_QUIETER * variance, _FLAT_LINE * usual) or patches.var() < _STRUCTURED * usual:
+        return evidence
+    return Evidence("single", gentle_curve(level, variance), motion=evidence.motion, note=SHARP)
 
 
 def unless_differences_are_lower(evidence: Evidence, runs: Sequence[Sequence[Floats]]) -> Evidence:
