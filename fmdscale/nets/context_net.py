@@ -3,8 +3,6 @@
 It works in two stages. A small gate network decides, region by region, how far each mean of neighbours shows the same
 scene as the frame, and so makes two weighted averages. A U-Net then removes the noise that is left in the first, and
 restores from the frame what the averaging has smeared. All values are intensities, so averaging biases none of them.
-
-The U-Net is the one for lone frames, less three blocks, and sees the same features. So its training starts from theirs.
 """
 
 import torch
@@ -15,7 +13,7 @@ from fmdscale.kernels.neighbours.groups import GROUPS
 from fmdscale.nets.layers import Conv
 from fmdscale.nets.unet import WIDTHS, UNet, blurred, compressed, pyramid
 
-_COMPARISONS = 2 * GROUPS + 2  # each group's difference and count, the frame's own contrast, and its darkness
+_COMPARISONS = GROUPS + 4  # each group's difference, the frame's contrast at two scales, its darkness, and a count
 _CLUES = 2 * 4 + 4  # the 2x2 pixels of the frame and of the lenient average, and four coarser features
 
 
@@ -24,7 +22,7 @@ class _Gate(UNet):
 
     def __init__(self) -> None:
         super().__init__((32, 48), encoders=(1, 1), decoders=(1, 0), light=True)
-        self.entry, self.exit = nn.Conv2d(_COMPARISONS, 32, 2, stride=2), Conv(32, 2 * GROUPS, size=1)
+        self.entry, self.exit = nn.Conv2d(_COMPARISONS + GROUPS, 32, 2, stride=2), Conv(32, 2 * GROUPS, size=1)
         assert self.exit.bias is not None
         nn.init.constant_(self.exit.bias[GROUPS:], 2.0)
 
@@ -49,12 +47,10 @@ def _features(*channels: Tensor) -> Tensor:
 
 class ContextNet(UNet):
     def __init__(self) -> None:
-        super().__init__(WIDTHS, encoders=(1, 1, 1, 1), decoders=(1, 1, 1, 0))
+        super().__init__(WIDTHS, encoders=(1, 1, 1, 1), decoders=(1, 1, 1, 0), light=True)
         self.gate = _Gate()
-        self.entry, self.exit = Conv(8, WIDTHS[0]), Conv(WIDTHS[0], 4)
-        self.clues, self.shares = Conv(_COMPARISONS + _CLUES, WIDTHS[0], False, 1), Conv(WIDTHS[0], 2, False, 1)
-        nn.init.zeros_(self.clues.weight)
-        nn.init.zeros_(self.shares.weight)
+        self.entry, self.clues = Conv(8, WIDTHS[0]), Conv(_COMPARISONS + _CLUES, WIDTHS[0], bias=False, size=1)
+        self.exit = Conv(WIDTHS[0], 4 + 2)  # a change to each of the 2x2 pixels, and two shares
 
     def forward(self, frame: Tensor, means: Tensor, counts: Tensor, a: Tensor, b: Tensor, spectrum: Tensor) -> Tensor:
         """The denoised frame, ``(n, 1, y, x)`` in the input's units.
@@ -69,10 +65,11 @@ class ContextNet(UNet):
         own_smooth = blurred(own_half)
         scale = _inverse_deviation(own_smooth, a, b)
         differences = compressed((means.mean(2) - own_half) * (scale * counts.clamp(max=1)))
-        contrast = compressed((own_half - own_smooth) * scale)
-        comparisons = _features(differences, torch.sqrt(counts) * 0.5, contrast, a * scale)
+        contrast = compressed(torch.cat([own_half - own_smooth, own_smooth - blurred(own_smooth)], dim=1) * scale)
+        all_counts = torch.sqrt(counts.sum(1, keepdim=True)) * 0.25
+        comparisons = differences, contrast, a * scale, all_counts
 
-        trust = self.gate(comparisons, spectrum)
+        trust = self.gate(_features(*comparisons, torch.sqrt(counts) * 0.5), spectrum)
         strict, strict_count = _average(own, means, trust[:, :GROUPS] * counts)
         lenient, lenient_count = _average(own, means, trust[:, GROUPS:] * counts)
 
@@ -81,7 +78,7 @@ class ContextNet(UNet):
         darkness = a * _inverse_deviation(torch.cat([smooth, wide], dim=1), a, b) / strict_count.sqrt()
         towards_lenient = compressed((lenient - strict) * strict_scale)
         clues = _features(
-            comparisons,
+            *comparisons,
             compressed((own - strict) * scale),
             towards_lenient,
             torch.cat([strict_count, lenient_count], dim=1).log() * 0.5,
@@ -89,7 +86,6 @@ class ContextNet(UNet):
             compressed((smooth - own_smooth) * scale),
         )
         x = self.entry(_features(compressed(differences * strict_scale), darkness)) + self.clues(clues)
-        x = self.transform(x, spectrum)
-        own_share, lenient_share = self.shares(x).float().split(1, dim=1)
-        change = (self.exit(x).float() + lenient_share * towards_lenient) / strict_scale
+        change, own_share, lenient_share = self.exit(self.transform(x, spectrum)).float().split([4, 1, 1], dim=1)
+        change = (change + lenient_share * towards_lenient) / strict_scale
         return functional.pixel_shuffle(strict + torch.sigmoid(own_share - 4) * (own - strict) + change, 2)

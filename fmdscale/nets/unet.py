@@ -54,13 +54,20 @@ class _Residual(nn.Module):
         return change.add_(x)
 
 
+def _enlarger(coarse: int, fine: int, light: bool) -> nn.Module:
+    if light:
+        return nn.Sequential(Conv(coarse, fine, bias=False, size=1), nn.Upsample(scale_factor=2, mode="bilinear"))
+    return nn.ConvTranspose2d(coarse, fine, 2, stride=2, bias=False)
+
+
 class UNet(nn.Module):
     """Maps features to features of the same size, and is told the noise's spectrum at every level.
 
     Args:
         widths: The channels of each level. Each level is half the size of the one before.
         encoders, decoders: The residual blocks of each level, on the way down and on the way up.
-        light: Give the finest level's blocks a 1x1 second convolution. That level costs the most time.
+        light: Save time where it costs the most. The finest level's blocks and all decoders get a 1x1 second
+            convolution. Levels are enlarged by interpolation, which ONNX Runtime does in its fast memory layout.
     """
 
     def __init__(
@@ -68,21 +75,26 @@ class UNet(nn.Module):
     ) -> None:
         super().__init__()
 
-        def blocks(level: int, count: int) -> nn.Module:
-            return nn.Sequential(*(_Residual(widths[level], 1 if light and level == 0 else 3) for _ in range(count)))
+        def blocks(level: int, count: int, is_light: bool) -> nn.Module:
+            return nn.Sequential(*(_Residual(widths[level], 1 if is_light else 3) for _ in range(count)))
 
         self.widths, pairs = list(widths), list(pairwise(widths))
         self.conditioning = nn.Sequential(nn.Linear(16, 64), nn.SiLU(), nn.Linear(64, sum(widths)))
-        self.encoders = nn.ModuleList(blocks(*entry) for entry in enumerate(encoders))
-        self.decoders = nn.ModuleList(blocks(*entry) for entry in enumerate(decoders))
+        self.encoders = nn.ModuleList(blocks(level, n, light and level == 0) for level, n in enumerate(encoders))
+        self.decoders = nn.ModuleList(blocks(level, n, light) for level, n in enumerate(decoders))
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2, bias=False) for fine, coarse in pairs)
-        self.up = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, stride=2, bias=False) for fine, coarse in pairs)
+        self.up = nn.ModuleList(_enlarger(coarse, fine, light) for fine, coarse in pairs)
+
+    def _biases(self, spectrum: Tensor, dtype: torch.dtype) -> list[Tensor]:
+        """What each level is told of the noise. As convolutions, they come in the memory layout of the features."""
+        bands = functional.avg_pool2d(spectrum[:, None], 2).flatten(1).clamp(min=0.01).log()
+        hidden, last = self.conditioning[:-1](bands.to(dtype))[..., None, None], self.conditioning[-1]
+        parts = zip(last.weight[..., None, None].split(self.widths), last.bias.split(self.widths), strict=True)
+        return [functional.conv2d(hidden, weight, bias) for weight, bias in parts]
 
     def transform(self, x: Tensor, spectrum: Tensor) -> Tensor:
-        bands = functional.avg_pool2d(spectrum[:, None], 2).flatten(1).clamp(min=0.01).log()
-        biases = self.conditioning(bands.to(x.dtype))[..., None, None].split(self.widths, dim=1)
         skips = []
-        for level, (encoder, bias) in enumerate(zip(self.encoders, biases, strict=True)):
+        for level, (encoder, bias) in enumerate(zip(self.encoders, self._biases(spectrum, x.dtype), strict=True)):
             x = encoder((self.down[level - 1](x) if level else x).add_(bias))
             skips.append(x)
         for level in reversed(range(len(self.widths))):

@@ -11,13 +11,13 @@ from fmdscale.kernels.neighbours.groups import GROUPS, group_of
 # How often each kind of clip is drawn.
 KINDS = {
     clips.still: 3,
-    clips.active_cells: 5,
+    clips.active_cells: 6,
     clips.active_scene: 1,
-    clips.particles: 5,
+    clips.particles: 6,
     clips.organelles: 3,
-    clips.volumes: 3,
+    clips.volumes: 4,
     clips.sections: 1,
-    clips.unrelated: 2,
+    clips.unrelated: 3,
     clips.recorded: 2,
 }
 

@@ -71,8 +71,15 @@ class _Pool:
         return [tensor[rows] for tensor in self.tensors]
 
 
+def _mirrored(example, axes):
+    """Of a batch from `noisy_contexts`. Mirroring changes no noise spectrum."""
+    frame, means, counts, *noise, truth, transient = example
+    means = means.unflatten(2, (2, 2)).flip([*axes, *(axis - 2 for axis in axes)]).flatten(2, 3)
+    return frame.flip(axes), means, counts.flip(axes), *noise, truth.flip(axes), transient.flip(axes)
+
+
 class FramesInContext:
-    """Drawing a clip costs more than training on it, so each is seen through several detectors, each a few times."""
+    """Drawing a clip costs more than training on it, so each is seen through several detectors, and in mirrors."""
 
     def __init__(self, model, scenes, real, dice, side):
         self.model, self.scenes, self.dice, self.side = model.context, scenes, dice, side
@@ -82,7 +89,8 @@ class FramesInContext:
         random.shuffle(self.kinds)
         self.held_out = {kind.__name__: noisy_contexts(*self._clips(kind), dice) for kind in KINDS}
         self.clean = _Pool([self._clips(kind) for kind in self.kinds * 3])
-        self.noisy = _Pool([self._captures() for _ in range(8)])
+        self.noisy = _Pool([self._captures() for _ in range(24)])
+        self.batch = self.noisy.draw(dice.count)
 
     def _clips(self, kind):
         return grouped_clips(kind, self.scenes, self.movies, self.dice, self.side)
@@ -92,10 +100,13 @@ class FramesInContext:
         return noisy_contexts(*self.clean.draw(dice.count), dice)
 
     def before_step(self, step):
-        if step % 32 == 0:
-            self.clean.put(self._clips(self.kinds[step // 32 % len(self.kinds)]))
-        if step % 12 == 0:
+        if step % 40 == 0:
+            self.clean.put(self._clips(self.kinds[step // 40 % len(self.kinds)]))
+        if step % 28 == 0:
             self.noisy.put(self._captures())
+        axes = [axis for axis in (-2, -1) if random.random() < 0.5]
+        for held, drawn in zip(self.batch, _mirrored(self.noisy.draw(self.dice.count), axes), strict=True):
+            held.copy_(drawn)
 
     def _errors(self, inputs, truth, transient):
         """Each pixel's error, and the share of each crop's change over time that it takes away."""
@@ -107,7 +118,7 @@ class FramesInContext:
         return errors, along.square() / (_mean(measure.square()) + 1e-12), -along / (_mean(transient * measure) + 1e-12)
 
     def loss(self):
-        *inputs, truth, transient = self.noisy.draw(self.dice.count)
+        *inputs, truth, transient = self.batch
         errors, lost, _ = self._errors(inputs, truth, transient)
         errors = errors.square() + TRANSIENT_WEIGHT * lost.view(-1, 1, 1, 1)
         return _log_error(errors, inputs[0], truth, NoiseBatch(*inputs[3:]), 0.003)

@@ -44,8 +44,6 @@ def main():
     if options.start:
         start = decode_weights(options.start.read_bytes(), options.start)[0]
         model.load_state_dict(start.state_dict(), strict=False)
-        if start.context is None:
-            model.context.load_state_dict(start.state_dict(), strict=False)
     model.to(device, memory_format=torch.channels_last)
     task = BRANCHES[options.branch](model, scenes.to(device), real, Dice(options.batch, device), options.side)
 
