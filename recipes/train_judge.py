@@ -21,12 +21,14 @@ from benchmarks.harm_cases import DETECTORS, SCENES, between, make_case, record
 from benchmarks.wrong_models import MODELS, block_power, scaled
 from fmdscale.kernels.denoise.pipeline import denoise_frame
 from fmdscale.kernels.denoise.residual import measure_residual
+from fmdscale.kernels.denoise.series import denoise_series
+from fmdscale.kernels.neighbours.groups import MOST_NEIGHBOURS
 from fmdscale.kernels.noise.model import WHITE, NoiseModel
 from fmdscale.ops.methods import make_denoiser
 from fmdscale.schema import SPECTRUM_DIMS
 
-FIRST_SEED = 1000  # past the benchmark's
-METHODS = {"bm3d": 0.62, "fmdnet": 0.24, "nlm": 0.07, "purelet": 0.07}
+FIRST_SEED = 100_000  # past the benchmark's
+METHODS = {"fmdnet": 0.45, "bm3d": 0.35, "bm4d": 0.1, "nlm": 0.05, "purelet": 0.05}
 WIDTHS = 96, 48
 
 
@@ -82,32 +84,40 @@ def recording(number, rng):
     return counts, truth, noise
 
 
-def denoised(frame, noise, rng):
+def denoised(frames, at, noise, rng):
+    """One of the frames, by a method that takes the others as its neighbours if it can."""
     model = NoiseModel(float(noise.a), float(noise.b), float(noise.offset), noise.spectrum.values)
-    return denoise_frame(frame, model, make_denoiser(rng.choice(list(METHODS), p=list(METHODS.values())), {}))
+    denoiser = make_denoiser(rng.choice(list(METHODS), p=list(METHODS.values())), {})
+    if denoiser.with_context is None:
+        return denoise_frame(frames[at], model, denoiser)
+    out, wanted = np.empty((1, 1, *frames.shape[1:]), np.float32), (range(1), range(at, at + 1))
+    denoise_series(frames[None], [[model] * len(frames)], wanted, MOST_NEIGHBOURS, denoiser, out)
+    return out[0, 0]
 
 
-def results(counts, truth, noise, rng):
-    """Results for the first frame."""
+def results(counts, truth, at, noise, rng):
+    """Results for one frame."""
     for make in MODELS.values():
-        yield denoised(counts[0], make(rng, noise, counts[0]), rng)
-    yield denoised(counts[0], scaled(noise, between(rng, 0.05, 2), WHITE if rng.random() < 0.5 else None), rng)
-    yield ndimage.gaussian_filter(counts[0], between(rng, 0.4, 3))
-    for _ in range(2 * (len(counts) > 1)):
-        weights = np.exp(-np.arange(len(counts)) / between(rng, 0.5, 20))
+        yield denoised(counts, at, make(rng, noise, counts[at]), rng)
+    yield denoised(counts, at, scaled(noise, between(rng, 0.05, 2), WHITE if rng.random() < 0.5 else None), rng)
+    yield ndimage.gaussian_filter(counts[at], between(rng, 0.4, 3))
+    if len(counts) > 1:
+        weights = np.exp(-abs(np.arange(len(counts)) - at) / between(rng, 0.5, 20))
         weights /= weights.sum()
-        yield denoised(np.tensordot(weights, counts, 1), scaled(noise, weights @ weights), rng)
+        yield denoised(np.tensordot(weights, counts, 1)[None], 0, scaled(noise, weights @ weights), rng)
     if rng.random() < 0.3:  # nearly perfect, as from a long movie
-        yield truth[0] + between(rng, 0.02, 0.5) * ndimage.gaussian_filter(counts[0] - truth[0], between(rng, 0.3, 2))
+        left = ndimage.gaussian_filter(counts[at] - truth[at], between(rng, 0.3, 2))
+        yield truth[at] + between(rng, 0.02, 0.5) * left
 
 
 def examples(number):
     """Features and the gain in dB, for each result of one recording and for its transpose."""
     rng = np.random.default_rng(number)
     counts, truth, noise = recording(number, rng)
-    for result in results(counts, truth, noise, rng):
-        gain = 10 * np.log10(np.mean((counts[0] - truth[0]) ** 2) / np.mean((result - truth[0]) ** 2))
-        for found in (measure_residual(counts[0], result), measure_residual(counts[0].T, result.T)):
+    at = int(rng.integers(len(counts)))
+    for result in results(counts, truth, at, noise, rng):
+        gain = 10 * np.log10(np.mean((counts[at] - truth[at]) ** 2) / np.mean((result - truth[at]) ** 2))
+        for found in (measure_residual(counts[at], result), measure_residual(counts[at].T, result.T)):
             if found.tiles and np.isfinite(gain):
                 yield np.append(found.features, gain).astype(np.float32)
 
@@ -141,7 +151,7 @@ def fit(table, steps=12_000):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--recordings", type=int, default=4000)
+    parser.add_argument("--recordings", type=int, default=6000)
     options = parser.parse_args()
     np.savez(options.output, *fit(np.stack([row for number in range(options.recordings) for row in examples(number)])))
 
