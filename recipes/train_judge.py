@@ -122,7 +122,7 @@ def examples(number):
                 yield np.append(found.features, gain).astype(np.float32)
 
 
-def fit(table, steps=12_000):
+def fit(table, steps=20_000):
     """The layers' tables. Beside harm the network learns the gain itself, which steadies it."""
     torch.manual_seed(0)
     features, gains = table[:, :-1], table[:, -1]

@@ -11,9 +11,10 @@ from torch.nn import functional
 
 from fmdscale.kernels.neighbours.groups import GROUPS
 from fmdscale.nets.layers import Conv
-from fmdscale.nets.unet import WIDTHS, UNet, blurred, compressed, pyramid
+from fmdscale.nets.unet import WIDTHS, UNet, blurred, compressed, pyramid, reliability
 
 _COMPARISONS = GROUPS + 4  # each group's difference, the frame's contrast at two scales, its darkness, and a count
+_MOST_CONTRAST = 40  # in deviations of one frame's noise; see `reliability`
 _CLUES = 2 * 4 + 4  # the 2x2 pixels of the frame and of the lenient average, and four coarser features
 
 
@@ -46,6 +47,8 @@ def _features(*channels: Tensor) -> Tensor:
 
 
 class ContextNet(UNet):
+    """Denoises a frame, given the means of its aligned neighbours."""
+
     def __init__(self) -> None:
         super().__init__(WIDTHS, encoders=(1, 1, 1, 1), decoders=(1, 1, 1, 0), light=True)
         self.gate = _Gate()
@@ -88,4 +91,5 @@ class ContextNet(UNet):
         x = self.entry(_features(compressed(differences * strict_scale), darkness)) + self.clues(clues)
         change, own_share, lenient_share = self.exit(self.transform(x, spectrum)).float().split([4, 1, 1], dim=1)
         change = (change + lenient_share * towards_lenient) / strict_scale
+        change = change * reliability(differences, _MOST_CONTRAST / _inverse_deviation(strict, a, b))
         return functional.pixel_shuffle(strict + torch.sigmoid(own_share - 4) * (own - strict) + change, 2)

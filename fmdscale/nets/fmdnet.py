@@ -8,9 +8,10 @@ from torch.nn import functional
 
 from fmdscale.nets.context_net import ContextNet
 from fmdscale.nets.layers import Conv
-from fmdscale.nets.unet import WIDTHS, UNet, compressed, pyramid
+from fmdscale.nets.unet import WIDTHS, UNet, compressed, pyramid, reliability
 
 _BLOCKS = (1, 1, 2, 1)  # on the way down, and as many on the way up
+_MOST_CONTRAST = 20  # in deviations of the noise; see `reliability`
 
 
 class NoiseBatch(NamedTuple):
@@ -19,13 +20,6 @@ class NoiseBatch(NamedTuple):
     a: Tensor
     b: Tensor
     spectrum: Tensor
-
-
-def _features(x: Tensor, has_level: Tensor) -> Tensor:
-    """The network's input: the image's differences at three scales, and a measure of how dark each place is."""
-    differences, smooth, wide = pyramid(functional.pixel_unshuffle(x, 2))
-    darkness = has_level * 2 / torch.cat([smooth, wide], dim=1).clamp(min=1)
-    return torch.cat([compressed(differences), darkness], dim=1)
 
 
 class FmdNet(UNet):
@@ -40,8 +34,11 @@ class FmdNet(UNet):
 
     def forward(self, stabilised: Tensor, spectrum: Tensor, has_level: Tensor) -> Tensor:
         """``has_level`` is 1 where the values count from zero photons, and 0 for Gaussian noise."""
-        x = self.entry(_features(stabilised, has_level).contiguous(memory_format=torch.channels_last))
-        return stabilised + functional.pixel_shuffle(self.exit(self.transform(x, spectrum)), 2).float()
+        differences, smooth, wide = pyramid(functional.pixel_unshuffle(stabilised, 2))
+        darkness = has_level * 2 / torch.cat([smooth, wide], dim=1).clamp(min=1)
+        features = torch.cat([compressed(differences), darkness], dim=1).contiguous(memory_format=torch.channels_last)
+        change = self.exit(self.transform(self.entry(features), spectrum)).float()
+        return stabilised + functional.pixel_shuffle(change * reliability(differences, _MOST_CONTRAST), 2)
 
     def branch(self, name: str) -> nn.Module:
         """``"frame"`` for a frame alone, or ``"context"``."""

@@ -43,7 +43,18 @@ def compressed(contrast: Tensor) -> Tensor:
     return x / torch.sqrt(torch.sqrt(1 + x * x * _SOFT_LIMIT**-2))
 
 
+def reliability(differences: Tensor, limit: Tensor | float) -> Tensor:
+    """The share of a network's correction that is applied: half, where `pyramid`'s fine differences reach ``limit``.
+
+    A network's error grows with the contrast, and beside a very bright edge it would be larger than the noise.
+    """
+    steepness = blurred(differences[:, :5].square().mean(1, keepdim=True)) / (limit * limit)
+    return 1 / (1 + steepness * steepness)
+
+
 class _Residual(nn.Module):
+    """Two convolutions, whose result is added to their input."""
+
     def __init__(self, width: int, second_size: int) -> None:
         super().__init__()
         self.first, self.second = Conv(width, width), Conv(width, width, bias=False, size=second_size)

@@ -87,11 +87,12 @@ def denoise(
     """
     array: xr.DataArray = corrected(labelled(images, axes=axes), camera, origin)
     limit, denoiser = checked_limit(neighbours), make_denoiser(method, options)
-    if denoiser.with_context and "time" in array.dims and "capture" not in {*array.dims, *array.coords}:
-        # Elsewhere a dimension of this name labels separate stacks, and stored archives rely on that.
-        noise = noise.rename(time="capture") if isinstance(noise, xr.Dataset) and "time" in noise.dims else noise
-        result = denoise(array.rename(time="capture"), method, noise=noise, neighbours=neighbours, **options)
-        return same_kind(result.rename(capture="time"), images, axes)
+    time = next((dim for dim in array.dims if str(dim).lower() in ("time", "frame")), None)
+    if denoiser.with_context and time and "capture" not in {*array.dims, *array.coords}:
+        # Elsewhere a dimension of such a name labels separate stacks, and stored archives rely on that.
+        noise = noise.rename({time: "capture"}) if isinstance(noise, xr.Dataset) and time in noise.dims else noise
+        result = denoise(array.rename({time: "capture"}), method, noise=noise, neighbours=neighbours, **options)
+        return same_kind(result.rename(capture=time), images, axes)
     denoiser.check_input(np.dtype(array.encoding.get("stored_dtype", array.dtype)))
     model: NoiseInput = noise_input((0, 0) if denoiser.blind and isinstance(noise, str) else noise, array)
     step = {

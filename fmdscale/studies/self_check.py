@@ -16,9 +16,9 @@ from fmdscale.ops.denoising import denoise
 from fmdscale.schema import SERIES_DIMS, stack_namer
 
 _MOST_SHIFT = 0.005
-_MOST_REMOVED = 1.3  # of the model's variance
+_MOST_REMOVED = 1.6  # of the model's variance
 _LEAST_REMOVED = 0.03  # of the raw frame's finest grain
-MOST_RISK, _CERTAIN = 0.3, 0.9  # over a run of frames, and in one
+MOST_RISK, _CERTAIN = 0.55, 0.9  # over a run of frames, and in one
 _RUN = 4
 
 

@@ -21,7 +21,7 @@ def restored_with_numpy(noisy, denoised, a, b):
     """For white noise. The padding stands for the filters' running on past the frame's edge."""
     noisy, result = (np.pad(frame, 16, constant_values=np.nan) for frame in (noisy, denoised))
     for sigma, radius, reach in ((1.2, 2, 3), (2.4, 4, 6)):
-        deviation = np.sqrt(np.maximum(a * result + b, 0.15 * a**2))
+        deviation = np.sqrt(np.maximum(a * result + b, 0.25 * (a * noisy + b)).clip(0.15 * a**2))
         taps = np.exp(-((np.arange(-radius, radius + 1) / sigma) ** 2))
         blur = np.outer(taps, taps) / taps.sum() ** 2
         smoothed = ndimage.convolve(np.nan_to_num((noisy - result) / deviation), blur)

@@ -287,3 +287,8 @@ def test_filled_lines_are_neither_measured_nor_changed(fill):
     assert float(fs.estimate_noise(filled).a) == pytest.approx(2, rel=0.15)
     result = fs.denoise(filled, "bm3d", noise=(2, -191))
     np.testing.assert_allclose(result, np.where(blank, fill, fs.denoise(absent, "bm3d", noise=(2, -191))), rtol=1e-5)
+
+
+def test_values_too_large_to_square_are_refused():
+    with pytest.raises(fs.InputError, match=r"over 10\^12"):
+        fs.estimate_noise(1e15 * np.random.default_rng(0).poisson(9, (4, 64, 64)))

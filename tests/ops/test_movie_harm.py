@@ -44,3 +44,21 @@ def test_traces_and_spots_are_measured_as_a_formula_says():
     assert exact == pytest.approx({"spot light": 1, "spot leak": 0, "spots found": 1}, abs=0.01)
     smeared = ndimage.correlate1d(blinking.photons, np.array([0.2, 0.6, 0.2]), axis=0)
     assert movies_cases.spot_figures(blinking, smeared)["spot leak"] == pytest.approx(0.2, abs=0.02)
+
+
+def _sharp_texture(photons, drift):
+    """Twelve frames of bright islands with abrupt edges on a dim background: counts, and their expected value."""
+    rng = np.random.default_rng(3)
+    field = ndimage.gaussian_filter(rng.normal(size=(96, 96)), 1.4, mode="wrap").clip(0)
+    light = np.stack([ndimage.shift(field / field.max(), (0, drift * t), mode="wrap").clip(0) for t in range(12)])
+    light = 20 + photons * light
+    return np.rint(100 + 2 * rng.poisson(light) + rng.normal(0, 3, light.shape)), 100 + 2 * light
+
+
+@pytest.mark.parametrize("photons", [3000, 25_000])
+@pytest.mark.parametrize(("drift", "frames", "least_gain"), [(0, 12, 3), (0.3, 12, 0), (0, 1, -0.5)])
+def test_a_bright_sharp_scene_is_not_made_worse_and_its_edges_do_not_ring(photons, drift, frames, least_gain):
+    counts, truth = (movie[:frames] for movie in _sharp_texture(photons, drift))
+    before, after = (counts - truth) ** 2, (fs.denoise(counts) - truth) ** 2
+    assert 10 * np.log10(before.mean() / after.mean()) > least_gain
+    assert after[truth < 150].mean() < 2 * before[truth < 150].mean()

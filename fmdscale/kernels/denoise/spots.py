@@ -28,6 +28,7 @@ _FADE = 2.0
 _DARK_HANDICAP = 1.0  # in standard deviations: dark spots are rarer than bright ones
 _SKEW = 1.5  # of a photomultiplier's noise, over that of a photon count
 _LEAST_PHOTONS = np.float32(0.15)  # for the variance, or each photon in the dark would be a spot
+_RAW_SHARE = np.float32(0.25)  # of the variance that the raw pixel implies
 _BAND = 128  # rows that are searched at a time
 _HALO = 14  # rows that reach a band, through the wider filter and its window
 
@@ -66,7 +67,8 @@ def _standardise(
 ) -> None:
     """One row's residual in standard deviations, and those deviations. Both are zero in holes."""
     for x in range(len(noisy)):
-        deviation = np.sqrt(max(a * denoised[x] + b, _LEAST_PHOTONS * a * a))
+        # Beside a very bright edge the result can be far too dark, and would then claim a tiny deviation.
+        deviation = np.sqrt(max(a * denoised[x] + b, _RAW_SHARE * (a * noisy[x] + b), _LEAST_PHOTONS * a * a))
         residual = (noisy[x] - denoised[x]) / deviation
         known = abs(residual) < np.float32(np.inf)
         residuals[x], deviations[x] = residual if known else np.float32(0), deviation if known else np.float32(0)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fmdscale.errors import InputError
 from fmdscale.kernels.clipping import clipping_limits
 from fmdscale.kernels.denoise.holes import LEAST_FINITE, fill_holes, has_holes, with_blank_lines_marked
 from fmdscale.kernels.estimators.blinking import noise_between_spots, sample_changes, takes_blinking_for_noise
@@ -39,6 +40,7 @@ BLIND_ESTIMATORS = ("auto", "stack", "single", "foi")
 
 MOVED = "the scene moves"
 _SINGLE_FRAME_PIXELS = 2**20
+_LARGEST_VALUE = 1e12  # far beyond this, sums of squares overflow float32
 
 
 def distinct_frames(captures: Array | Sequence[Array]) -> list[Floats]:
@@ -91,6 +93,8 @@ def measure_runs(runs: Sequence[Sequence[Array]], estimator: str, ends: Sequence
         return Evidence(note="the frames are blank" if any(np.isfinite(run).any() for run in runs) else "")
     if min(distinct[0][0].shape) < BLOCK:
         return Evidence(note="the frames are under 8 pixels wide")
+    if np.mean(np.nan_to_num(abs(distinct[0][0][::4]), posinf=0) > _LARGEST_VALUE) > 0.1:
+        raise InputError("Pixel values are over 10^12, the limit for estimating noise. Divide the images by a constant.")
     if all(_is_drawn(frame) for run in distinct for frame in run):
         return Evidence(note="no noise to measure")
     filled = [[_with_specks_filled(frame) for frame in run] for run in distinct]

@@ -41,6 +41,7 @@ def trace_most_active(series: list[Array]) -> Traces:
         mean[ndimage.maximum_filter(np.isnan(frames), TRACE_SIDE, axes=(1, 2))] = np.nan
     change = np.nan_to_num(means[0] - np.ma.masked_invalid(means[0]).mean(axis=0).filled(0))
     activity = np.mean(change[1:] * change[:-1], axis=0)
+    activity[~ndimage.binary_erosion(np.ones(activity.shape), iterations=TRACE_SIDE // 2)] = 0  # squares that overhang
     places: list[tuple[int, int]] = []
     while len(places) < _TRACES and activity.max() > -np.inf:
         y, x = map(int, np.unravel_index(activity.argmax(), activity.shape))
