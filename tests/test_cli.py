@@ -173,7 +173,7 @@ def test_benchmark_prints_the_papers_table_for_still_stacks_and_gains_for_moving
         (["denoise", "{archive}", "out.zarr", "--option", "noise=foi"], "the method's own options"),
         (["denoise", "{archive}", "out.zarr", "--offset", "nan"], "--offset is nan"),
         (["average", "{archive}", "out.zarr", "--mode", "bin"], "Give -n"),
-        (["noise", "{archive}", "--by", "fov", "--per-frame"], "give --per-frame or --by"),
+        (["noise", "{archive}", "--by", "fov", "--per-frame"], "Give only one of them"),
         (["noise", "{archive}", "-o", "{archive}/camera.json"], "Inputs are never written to"),
         (["noise", "{archive}", "--by", "colour"], "Cannot pool by 'colour'"),
         (["benchmark", "{archive}", "--fov", "all1"], "--fov takes one whole number"),

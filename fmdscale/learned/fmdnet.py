@@ -84,7 +84,8 @@ class _Branch(Denoiser):
 
     def _runner(self, branch: str) -> Runner:
         if (device := device_here(self.device)) != "cpu":
-            runner: Runner = import_module("fmdscale.nets.inference").fmdnet_runner(self.weights, branch, device)
+            inference = import_module("fmdscale.nets.inference")
+            runner: Runner = inference.fmdnet_runner(self.weights.sha256, self.weights.read, branch, device)
             return runner
         with _loading:
             return _cpu_runner(self.weights, branch)

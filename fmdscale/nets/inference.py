@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from fmdscale.errors import ClusterError, InputError
-from fmdscale.io.weights_file import WeightsFile
 from fmdscale.kernels.denoise.tiling import Window, cut_tiles
 from fmdscale.kernels.threads import available_cores
 from fmdscale.kernels.types import Array, Floats
@@ -104,12 +103,12 @@ def runner_for(key: str, device: torch.device, load: Callable[[], tuple[nn.Modul
         return _runners[key, device]
 
 
-def fmdnet_runner(weights: WeightsFile, branch: str, device: str) -> Runner:
-    """The runner of one of fmdnet's branches."""
+def fmdnet_runner(sha256: str, read: Callable[[], bytes], branch: str, device: str) -> Runner:
+    """The runner of one of fmdnet's branches, from the weights that have this hash."""
 
     def load() -> tuple[nn.Module, Spec]:
-        model, spec = decode_weights(weights.read(), weights)
+        model, spec = decode_weights(read(), "fmdnet")
         assert isinstance(model, FmdNet)
         return model.branch(branch), spec
 
-    return runner_for(f"{weights.sha256} {branch}", find_device(device), load)
+    return runner_for(f"{sha256} {branch}", find_device(device), load)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import fmdscale as fs
 from fmdscale import schema
 from fmdscale.cluster import cluster_runner, submission
+from fmdscale.cluster.units import Unit
 from fmdscale.cluster.dask_internals import marked_layers
 from fmdscale.lineage import lineage_of
 from tests.camera.conftest import SHAPE, cells, even, record
@@ -170,7 +171,7 @@ def test_on_a_cluster_the_maps_are_sent_once_and_a_movie_is_read_by_range(camera
             cluster_runner.cloudpickle, "dumps", lambda unit, **kw: sent.append(unit) or dumps(unit, **kw)
         )
         fs.save(result, tmp_path / "out.zarr")
-    units = [unit for unit in sent if isinstance(unit, cluster_runner.Unit)]
+    units = [unit for unit in sent if isinstance(unit, Unit)]
     names = [{key[0].partition("-")[0] for key in unit.tasks} for unit in units]
     assert sum("camera" in own for own in names) == 1
     assert all({"read", "correct_camera"} <= own for own in names if "denoise" in own) and len(names) > 4

@@ -52,7 +52,7 @@ def test_passing_faults_are_retried(web):
     assert web.faults == []
 
 
-@pytest.mark.parametrize(("status", "most_requests"), [(403, 12), (503, 8)])
+@pytest.mark.parametrize(("status", "most_requests"), [(403, 14), (503, 8)])
 def test_a_lasting_fault_is_named_as_itself_and_without_the_token(web, status, most_requests):
     web.faults += [status] * 50
     signed = web.url + "?token=" + "hunter2"

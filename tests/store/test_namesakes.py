@@ -36,7 +36,7 @@ def two_mice(tmp_path):
     return tmp_path / "raw.zarr"
 
 
-@pytest.mark.parametrize("target", ["out", "out.ome.zarr", "out.tif"])
+@pytest.mark.parametrize("target", ["out.ome.zarr", "out.tif"])
 def test_a_namesake_neither_replaces_a_result_nor_passes_for_it(tmp_path, two_mice, target):
     fs.save(binned(two_mice, fov=[1]), tmp_path / target)
     with pytest.raises(fs.StoreError, match="nother target"):
@@ -44,6 +44,12 @@ def test_a_namesake_neither_replaces_a_result_nor_passes_for_it(tmp_path, two_mi
     assert values_in(tmp_path / target) == [1]
     fs.save(binned(two_mice, fov=[2]), tmp_path / target, replace=True)
     assert values_in(tmp_path / target) == [2]
+
+
+def test_namesakes_get_files_of_their_own_in_a_mirror_even_in_separate_runs(tmp_path, two_mice):
+    for fov in (1, 2):
+        fs.save(binned(two_mice, fov=[fov]), tmp_path / "out")
+    assert values_in(tmp_path / "out") == [1, 2]
 
 
 def test_copies_of_namesakes_add_up(tmp_path, two_mice):

@@ -138,7 +138,7 @@ def test_stacks_with_the_same_labels_are_not_matched_by_chance(page):
 def test_a_result_in_other_units_is_flagged(page, no_sections):
     raw = one_stack()
     (row,) = fs.report(raw, page, denoised=fs.denoise(raw, "bm3d") / 255).itertuples()
-    assert "further from the scene than the raw frames" in row.attention
+    assert "worse than raw" in row.attention
 
 
 def test_a_file_is_matched_with_its_result_whatever_their_names(cli, tmp_path, page, no_sections):
