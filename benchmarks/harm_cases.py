@@ -1,7 +1,7 @@
 """Seeded cases for the harm benchmark: a scene, a light level and a detector, with the truth and the true noise model.
 
 A case is named by its scene and a number, such as ``crowded-7``, and depends on nothing else. So a new scene
-changes no other case. A fifth of the cases, numbered from 1000, are held out: choose nothing by those.
+changes no other case. A fifth of the cases, numbered from 2000, are held out: choose nothing by those.
 """
 
 import os
@@ -191,7 +191,7 @@ SCENES = {
     "binned": (None, None, 80),
 }
 _LIGHT = {"bright-field": (100, 10_000), "dim": (0.2, 3), "twinkling": (10, 10_000)}  # mean photons a pixel
-_FIRST_HELD_OUT = 1000  # raise it by 1000 once anything has been changed because of a held-out case
+_FIRST_HELD_OUT = 2000  # raise it by 1000 once anything has been changed because of a held-out case
 NEED_DATA = ("photograph", "binned")
 
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import fmdscale as fs
 from fmdscale import schema
 from fmdscale.cluster import cluster_runner, submission
-from fmdscale.cluster.units import Unit
 from fmdscale.cluster.dask_internals import marked_layers
+from fmdscale.cluster.units import Unit
 from fmdscale.lineage import lineage_of
 from tests.camera.conftest import SHAPE, cells, even, record
 

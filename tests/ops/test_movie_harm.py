@@ -62,3 +62,13 @@ def test_a_bright_sharp_scene_is_not_made_worse_and_its_edges_do_not_ring(photon
     before, after = (counts - truth) ** 2, (fs.denoise(counts) - truth) ** 2
     assert 10 * np.log10(before.mean() / after.mean()) > least_gain
     assert after[truth < 150].mean() < 2 * before[truth < 150].mean()
+
+
+@pytest.mark.parametrize("photons", [30, 1000])
+def test_dense_bright_blinking_comes_out_about_as_well_as_each_frame_alone(photons):
+    rng = np.random.default_rng(0)
+    light = 3 + 10 * photons * ndimage.gaussian_filter(rng.poisson(0.1, (12, 64, 64)) * 1.0, (0, 1, 1))
+    counts = rng.poisson(light) + rng.normal(0, 1.5, light.shape)
+    together, alone = (fs.denoise(counts, noise=(1, 2.25), neighbours=most) for most in (None, 0))
+    assert np.mean((together - light) ** 2) < 1.3 * np.mean((alone - light) ** 2)
+    np.testing.assert_allclose(together.mean(axis=(1, 2)), counts.mean(axis=(1, 2)), rtol=1e-3)

@@ -94,7 +94,9 @@ def measure_runs(runs: Sequence[Sequence[Array]], estimator: str, ends: Sequence
     if min(distinct[0][0].shape) < BLOCK:
         return Evidence(note="the frames are under 8 pixels wide")
     if np.mean(np.nan_to_num(abs(distinct[0][0][::4]), posinf=0) > _LARGEST_VALUE) > 0.1:
-        raise InputError("Pixel values are over 10^12, the limit for estimating noise. Divide the images by a constant.")
+        raise InputError(
+            "Pixel values are over 10^12, the limit for estimating noise. Divide the images by a constant."
+        )
     if all(_is_drawn(frame) for run in distinct for frame in run):
         return Evidence(note="no noise to measure")
     filled = [[_with_specks_filled(frame) for frame in run] for run in distinct]
