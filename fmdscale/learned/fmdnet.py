@@ -15,6 +15,7 @@ from fmdscale.errors import InputError
 from fmdscale.io.storage.location import Source
 from fmdscale.io.weights_file import WeightsFile, read_bundled
 from fmdscale.kernels.denoise.base import Context, ContextDenoiser, Denoiser
+from fmdscale.kernels.methods.bm3d import Bm3d
 from fmdscale.kernels.noise.model import NoiseModel
 from fmdscale.kernels.noise.vst import counts_photons, inverse_anscombe
 from fmdscale.kernels.types import Array, Floats
@@ -138,6 +139,10 @@ class _Alone(_Branch):
     @property
     def with_context(self) -> ContextDenoiser | None:
         return _InContext(self.weights, self.device, self.profile, self.needs_gpu) if self.takes_context else None
+
+    @property
+    def fallback(self) -> Denoiser:
+        return Bm3d()
 
     def from_domain(self, values: Floats, noise: NoiseModel) -> Floats:
         return inverse_anscombe(values, noise, "algebraic")  # it was trained to be unbiased through this

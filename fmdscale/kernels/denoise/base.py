@@ -49,6 +49,11 @@ class Denoiser(ABC):
         """The form of the method for a frame that has neighbours, or None if it takes each frame alone."""
         return None
 
+    @property
+    def fallback(self) -> "Denoiser | None":
+        """The method that takes over where this one removes more than noise (see `mend_misfit`), if any."""
+        return None
+
     def batch_size(self, pixels: int) -> int:
         """How many frames of this size `denoise_batch` takes at once."""
         return min(max(2**16 // pixels, 1), 256)

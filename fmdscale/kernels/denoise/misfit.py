@@ -1,8 +1,10 @@
-"""Finding where a result that used neighbouring frames has lost the frame's own scene.
+"""Finding where a result has lost the frame's scene, and mending it with a more cautious method's result.
 
-Where the scene changes wholly from frame to frame, as in dense bright blinking, neighbours can mislead a method. What
-it removed is then larger than noise, and smoother.
+Neighbours mislead where the scene changes wholly from frame to frame, as in dense bright blinking, and a network can
+erase a texture unlike any that it has seen. Either way, what was removed is larger than the noise.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy import ndimage
@@ -25,7 +27,7 @@ def _local_means(values: Array) -> Array:
     return np.asarray(ndimage.uniform_filter(cells, 3, axes=(1, 2)))
 
 
-def misfit(noisy: Array, denoised: Floats, noise: NoiseModel) -> Floats | None:
+def _misfit(noisy: Array, denoised: Floats, noise: NoiseModel, trusts_model: bool) -> Floats | None:
     """For each pixel, from 0 to 1, how clearly more than noise was removed around it. None if that is nowhere."""
     height, width = (size // 2 * 2 for size in noisy.shape)
     if min(height, width) < 2 * _CELL:
@@ -41,8 +43,26 @@ def misfit(noisy: Array, denoised: Floats, noise: NoiseModel) -> Floats | None:
     # The finest scale stands in for the model where it shows more noise, so a model that is too low raises no alarm.
     shown = fine / max(filtered_variance(noise.spectrum, _DIFFERENCE), 0.1)
     expected = filtered_variance(noise.spectrum, _SUM) * np.clip(shown, variance, _MOST_MODEL_ERROR * variance)
-    shares = np.interp(removed / np.maximum(expected, 1e-30), _EXCESS, (0, 1))
+    excess = removed / np.maximum(expected, 1e-30)
+    if trusts_model:
+        excess = np.maximum(excess, shown / np.maximum(variance, 1e-30))
+    shares = np.interp(excess, _EXCESS, (0, 1))
     if not shares.any():
         return None
     places = np.meshgrid(*((np.arange(size) + 0.5) / (2 * _CELL) - 0.5 for size in noisy.shape), indexing="ij")
     return as_floats(ndimage.map_coordinates(ndimage.maximum_filter(shares, 3), places, order=1, mode="nearest"))
+
+
+def mend_misfit(
+    noisy: Array, denoised: Floats, noise: NoiseModel, cautious: Callable[[], Floats], trusts_model: bool
+) -> None:
+    """Blend ``denoised`` in place into the ``cautious`` result, where too much was removed. The frame keeps its mean.
+
+    Args:
+        trusts_model: Count an excess at the finest scale too, which may only mean that the noise model is too low.
+            That suits a cautious method which is nearly as good.
+    """
+    if (shares := _misfit(noisy, denoised, noise, trusts_model)) is not None:
+        known = np.isfinite(denoised)
+        shares, change = shares[known], cautious()[known] - denoised[known]
+        denoised[known] += shares * (change - np.sum(shares * change) / max(shares.sum(), 1))

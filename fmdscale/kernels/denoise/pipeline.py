@@ -6,6 +6,7 @@ faint spots and the frame's brightness are restored, and the holes get their ori
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from fmdscale.kernels.averaging import finite_mean
 from fmdscale.kernels.denoise.base import Context, ContextDenoiser, Denoiser
 from fmdscale.kernels.denoise.brightness import restore_brightness, within_noise
 from fmdscale.kernels.denoise.holes import LEAST_FINITE, fill_holes, with_holes_marked
+from fmdscale.kernels.denoise.misfit import mend_misfit
 from fmdscale.kernels.denoise.spots import restore_spots
 from fmdscale.kernels.denoise.tiling import Tile, Window, cut_tiles, middle, round_up
 from fmdscale.kernels.neighbours.groups import Neighbour, group_means
@@ -62,6 +64,9 @@ class _Frame:
             restore_spots(self.pixels, out, self.noise, self.denoiser.spot_threshold)
             out[...] = within_noise(self.pixels, out, self.noise)
             restore_brightness(self.pixels, out, self.noise, self.denoiser.brightness_threshold)
+        if fallback := self.denoiser.fallback:
+            cautious = partial(denoise_frame, self.raw, self.noise, fallback)
+            mend_misfit(self.pixels, out, self.noise, cautious, trusts_model=True)
         if self.has_holes:
             np.copyto(out, self.raw, where=np.isnan(self.pixels))
 

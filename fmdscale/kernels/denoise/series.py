@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from fmdscale.kernels.denoise.base import Denoiser
-from fmdscale.kernels.denoise.misfit import misfit
+from fmdscale.kernels.denoise.misfit import mend_misfit
 from fmdscale.kernels.denoise.pipeline import denoise_frame, denoise_frames
 from fmdscale.kernels.neighbours.clip import Clip, Shot, as_shots
 from fmdscale.kernels.noise.model import NoiseModel
@@ -34,10 +34,9 @@ def _denoise_batch(
             raw, noise, results, others = zip(*some, strict=True)
             denoise_frames(raw, noise, method, results, others)
     for i, out in batch:
-        if neighbours[i] and (share := misfit(frames[i], out, models[i])) is not None:
-            known = np.isfinite(out)
-            change = share[known] * (denoise_frame(frames[i], models[i], denoiser)[known] - out[known])
-            out[known] += change - share[known] * (change.sum() / max(share[known].sum(), 1))  # the mean stays
+        if neighbours[i]:
+            alone = partial(denoise_frame, frames[i], models[i], denoiser)
+            mend_misfit(frames[i], out, models[i], alone, trusts_model=False)
 
 
 def _denoise_run(
