@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -99,7 +100,8 @@ class UNet(nn.Module):
     def _biases(self, spectrum: Tensor, dtype: torch.dtype) -> list[Tensor]:
         """What each level is told of the noise. As convolutions, they come in the memory layout of the features."""
         bands = functional.avg_pool2d(spectrum[:, None], 2).flatten(1).clamp(min=0.01).log()
-        hidden, last = self.conditioning[:-1](bands.to(dtype))[..., None, None], self.conditioning[-1]
+        last: Any = self.conditioning[-1]
+        hidden = self.conditioning[:-1](bands.to(dtype))[..., None, None]
         parts = zip(last.weight[..., None, None].split(self.widths), last.bias.split(self.widths), strict=True)
         return [functional.conv2d(hidden, weight, bias) for weight, bias in parts]
 

@@ -178,7 +178,7 @@ def test_fmdnet_beats_bm3d_on_a_real_stack_and_keeps_other_microscopes_brightnes
     stack = fs.open_archive(data / "fmd/Confocal_BPAE_B").sel(fov=2).isel(capture=slice(20, 24)).compute()
     assert (
         fs.psnr(fs.denoise(stack.raw, "fmdnet", neighbours=0), stack.reference).mean()
-        > fs.psnr(fs.denoise(stack.raw), stack.reference).mean()
+        > fs.psnr(fs.denoise(stack.raw, "bm3d"), stack.reference).mean()
     )
     for file in sorted((data / "other-microscopes").iterdir()):
         raw = fs.open_archive(file).raw.compute()

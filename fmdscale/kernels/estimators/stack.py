@@ -47,9 +47,8 @@ def persistence(field: BlockSpectra) -> float:
 
 def slides(run: Sequence[Floats]) -> bool:
     """Whether a small shift of the scene explains most of the change from a run's first frame to its last."""
-    first, last = (
-        frame[sampled_rows(*frame.shape, _SHARING_PIXELS, BLOCK)].astype(np.float64) for frame in (run[0], run[-1])
-    )
+    rows = sampled_rows(len(run[0]), run[0].shape[1], _SHARING_PIXELS, BLOCK)
+    first, last = (frame[rows].astype(np.float64) for frame in (run[0], run[-1]))
     terms = np.stack([last - first, *np.gradient(first + last)]).reshape(3, -1)
     products = np.einsum("ip,jp->ij", *[terms[:, np.isfinite(terms).all(axis=0)]] * 2)
     return bool(products[0, 1:] @ np.linalg.pinv(products[1:, 1:]) @ products[0, 1:] > products[0, 0] / 3)

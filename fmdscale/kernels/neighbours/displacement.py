@@ -1,7 +1,7 @@
 """Measuring how far the scene has moved between two frames, as a whole and region by region."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import fft
@@ -84,7 +84,7 @@ def _vertex(errors: Array, best: int, place: int, stride: int) -> float:
 
 
 @inline
-def _best_offset(sums: Array, row: int, column: int, reach: int, pooled: Array) -> tuple[bool, float, float]:
+def _best_offset(sums: Array, row: Any, column: Any, reach: Any, pooled: Array) -> tuple[bool, float, float]:
     """Whether the frames correlate beyond chance in the regions within ``reach`` of one, and at which offset best.
 
     With a reach of 1, the regions around it count for a part. ``pooled`` is scratch space.
@@ -105,7 +105,10 @@ def _best_offset(sums: Array, row: int, column: int, reach: int, pooled: Array) 
 def _measure(
     first: Floats, second: Floats, down: int, across: int, line: Floats, sums: Array, pooled: Array, local: Array
 ) -> tuple[bool, float, float]:
-    """The displacement of the whole. What each region adds goes into ``local``."""
+    """The displacement of the whole. What each region adds goes into ``local``.
+
+    Constants are passed as ``intp``, since numba would compile a stage again for each literal.
+    """
     _sum_products(first, second, down, across, line, sums)
     matches, y, x = _best_offset(sums, np.intp(0), np.intp(0), len(sums) + sums.shape[1], pooled)
     for row in range(len(sums)):
